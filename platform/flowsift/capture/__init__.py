@@ -1,0 +1,1 @@
+"""Packets to sessions and flow features."""

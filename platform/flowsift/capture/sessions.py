@@ -1,0 +1,202 @@
+"""Reads a capture as two-way TCP and UDP sessions."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from flowsift.arrays import factorize, pick, repeated, to_arrow, to_texts
+from flowsift.capture import segments as kept
+from flowsift.capture.compiled import Record, kernel
+from flowsift.capture.connections import SESSION, track
+from flowsift.capture.endpoints import community_ids, endpoint_columns, oriented
+from flowsift.capture.hello import HELLO, alpn_text, ja4, read_opening
+from flowsift.capture.packets import BATCH_PACKETS, Batch, Tally
+from flowsift.capture.record import SECOND, TCP
+from flowsift.capture.table import Tracker
+from flowsift.config import CaptureConfig
+from flowsift.storage import Input
+
+VIEW_COLUMNS = ("payload", "payload_length", "heads", "sizes", "gaps")
+_BLOCKS_A_SESSION = 4  # on average; one session may hold many more
+# The most that a batch can store: each packet a whole opening, in as many parts as it has gaps.
+_BLOCKS_A_BATCH = BATCH_PACKETS * (kept.OPENING_BYTES // kept.BLOCK_BYTES + kept.SIZED_PACKETS)
+
+
+def read_sessions(
+    source: Input, config: CaptureConfig, tally: Tally, *, views: bool
+) -> Iterator[pa.Table]:
+    """Tables of sessions, with the columns that a model reads if `views` is set."""
+    return _SessionTracker(source.name, config, views).read(source, tally)
+
+
+class _SessionTracker(Tracker[pa.Table]):
+    other_protocols = False
+
+    def __init__(self, name: str, config: CaptureConfig, views: bool) -> None:
+        super().__init__(SESSION, config.max_open)
+        self._name, self._config, self._views = name, config, views
+        self._timeouts = int(config.tcp_timeout_s * SECOND), int(config.udp_timeout_s * SECOND)
+        self._block_limit = config.max_open * _BLOCKS_A_SESSION
+        blocks = np.zeros(self._block_limit + _BLOCKS_A_BATCH, kept.BLOCK)
+        segments = np.zeros((self.capacity, kept.SIZED_PACKETS), kept.SEGMENT)
+        self._store = segments, blocks, np.zeros(len(blocks) + 2, np.int32)
+
+    def has_room(self) -> bool:
+        ever_used, freed = self._store[2][:2]
+        return super().has_room() and ever_used - freed <= self._block_limit
+
+    def ingest(self, batch: Batch, slots: np.ndarray, sides: np.ndarray, tally: Tally) -> None:
+        table = self.keys, self.records, self.states, self.deadlines, self.spare
+        serial = tally.packets - len(batch.packets)
+        settings = *self._timeouts, self._config.keep_headers
+        late = track(batch.data, batch.packets, serial, slots, sides, table, self._store, *settings)
+        tally.skip("after its session was reported", late)
+
+    def remembered_until(self, slots: np.ndarray) -> np.ndarray:
+        is_tcp = self.keys["protocol"][slots] == TCP
+        return self.records["last"][slots] + np.where(is_tcp, *self._timeouts)
+
+    def report(self, slots: np.ndarray) -> pa.Table:
+        hellos = self._read_hellos(slots)
+        views = self._read_views(slots) if self._views else {}
+        _release(slots, self.records, self._store)
+        keys, sessions = self.keys.take(slots), self.records.take(slots)
+        rows, client = np.arange(len(slots)), sessions["client"].astype(np.int64)
+        addresses, ports = oriented(keys, client)
+        return pa.table(
+            {
+                "file": repeated(self._name, len(slots)),
+                **endpoint_columns(addresses, ports, keys),
+                "first_seen": to_arrow(sessions["first"] // 1000 / 1e6),
+                "last_seen": to_arrow(sessions["last"] // 1000 / 1e6),
+                "fwd_packets": to_arrow(sessions["packets"][rows, client]),
+                "bwd_packets": to_arrow(sessions["packets"][rows, 1 - client]),
+                "fwd_bytes": to_arrow(sessions["bytes"][rows, client]),
+                "bwd_bytes": to_arrow(sessions["bytes"][rows, 1 - client]),
+                **hello_columns(hellos),
+                "community_id": community_ids(addresses, ports, keys["protocol"]),
+                "handshake": to_arrow(sessions["handshake"]),
+                "has_payload": to_arrow(sessions["count"] > 0),
+                **views,
+            }
+        )
+
+    def _read_hellos(self, slots: np.ndarray) -> np.ndarray:
+        hellos, opening = np.zeros(len(slots), HELLO), np.empty(kept.OPENING_BYTES, np.uint8)
+        ends, in_datagrams = np.empty(kept.SIZED_PACKETS + 1, np.int64), np.zeros(len(slots), bool)
+        _read_hellos(slots, self.keys, self.records, self._store, opening, ends, hellos, in_datagrams)
+        for row in np.flatnonzero(in_datagrams).tolist():
+            from flowsift.capture.datagram_hello import read_datagram_hello
+
+            session, segments = self.records[slots[row]], self._store[0][slots[row]]
+            count = _gather(session, segments, session["client"], self._store[1], opening, ends)
+            datagrams = [opening[ends[n] : ends[n + 1]].tobytes() for n in range(count)]
+            read_datagram_hello(datagrams, hellos[row])
+        return hellos
+
+    def _read_views(self, slots: np.ndarray) -> dict[str, pa.Array]:
+        views = (
+            np.zeros((len(slots), kept.PAYLOAD_BYTES), np.uint8),
+            np.zeros(len(slots), np.int32),
+            np.zeros((len(slots), kept.HEAD_PACKETS, kept.HEAD_BYTES), np.uint8),
+            np.zeros((len(slots), kept.SIZED_PACKETS), np.int32),
+            np.zeros((len(slots), kept.SIZED_PACKETS), np.float32),
+        )
+        _read_views(slots, self.records, self._store, views)
+        return {name: to_arrow(view) for name, view in zip(VIEW_COLUMNS, views, strict=True)}
+
+
+def hello_columns(hellos: np.ndarray) -> dict[str, pa.Array]:
+    alpns, alpn_of = factorize(to_texts(hellos["alpn"], hellos["alpn_length"], pa.binary()))
+    outlines, outline_of = factorize(to_texts(hellos["outline"], hellos["outline_length"], pa.binary()))
+    pairs, pair_of = np.unique(outline_of.astype(np.int64) * len(alpns) + alpn_of, return_inverse=True)
+    fingerprints = [ja4(outlines[pair // len(alpns)], alpns[pair % len(alpns)]) for pair in pairs]
+    return {
+        "server_name": to_texts(hellos["name"], hellos["name_length"]),
+        "alpn": pick([alpn_text(alpn) for alpn in alpns], alpn_of),
+        "ja4": pick(fingerprints, pair_of),
+    }
+
+
+@kernel
+def _gather(
+    session: Record, segments: np.ndarray, side: int, blocks: np.ndarray, opening: np.ndarray, ends: np.ndarray
+) -> int:
+    """Join what one side sent. Returns the count of segments; `ends` gets their boundaries."""
+    count = ends[0] = 0
+    for place in range(session.count):
+        segment = segments[place]
+        if segment.side == side:
+            ends[count + 1] = kept.load(segment, segment.header, blocks, opening, ends[count])
+            count += 1
+            if ends[count] - ends[count - 1] < segment.size:
+                break  # what follows a cut would be read as if it were joined on
+    return count
+
+
+@kernel
+def _may_hold_hello(data: np.ndarray, end: int) -> bool:
+    """Whether a client's datagrams look like DTLS, or like QUIC (which pads them)."""
+    is_dtls = end > 25 and data[0] == 22 and data[1] == 254 and data[13] == 1
+    return is_dtls or (end >= 1000 and (data[0] >= 0xC0 or (data[0] & 0x89 == 9 and data[9] == 81)))
+
+
+@kernel
+def _read_hellos(
+    slots: np.ndarray,
+    keys: np.ndarray,
+    sessions: np.ndarray,
+    store: tuple[np.ndarray, np.ndarray, np.ndarray],
+    opening: np.ndarray,
+    ends: np.ndarray,
+    hellos: np.ndarray,
+    in_datagrams: np.ndarray,
+) -> None:
+    segments, blocks, _ = store
+    for row in range(len(slots)):
+        slot = slots[row]
+        session, is_tcp = sessions[slot], keys[slot].protocol == TCP
+        for attempt in range(2 if is_tcp and not session.handshake else 1):
+            side, found = np.uint8(session.client ^ attempt), 0
+            count = _gather(session, segments[slot], side, blocks, opening, ends)
+            if not is_tcp:
+                in_datagrams[row] = count > 0 and _may_hold_hello(opening, ends[count])
+                break
+            # A hello may follow STARTTLS or CONNECT, so each segment is a candidate.
+            for number in range(count):
+                found = max(found, read_opening(opening, ends[number], ends[count], hellos[row]))
+                if found == 2:
+                    session.handshake = True
+                    break
+            if found:
+                session.client = side
+                break
+
+
+@kernel
+def _read_views(
+    slots: np.ndarray,
+    sessions: np.ndarray,
+    store: tuple[np.ndarray, np.ndarray, np.ndarray],
+    views: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray],
+) -> None:
+    segments, blocks, _ = store
+    payload, lengths, heads, sizes, gaps = views
+    for row in range(len(slots)):
+        session = sessions[slots[row]]
+        for place in range(session.count):
+            segment = segments[slots[row], place]
+            lengths[row] = kept.load(segment, 0, blocks, payload[row], lengths[row])
+            if place < kept.HEAD_PACKETS:
+                kept.load(segment, 0, blocks, heads[row, place], 0)
+            sizes[row, place] = segment.size if segment.side == session.client else -segment.size
+            gaps[row, place] = session.gaps[place]
+
+
+@kernel
+def _release(slots: np.ndarray, sessions: np.ndarray, store: tuple[np.ndarray, np.ndarray, np.ndarray]) -> None:
+    segments, blocks, spare = store
+    for slot in slots:
+        for place in range(sessions[slot].count):
+            kept.release(segments[slot, place], blocks, spare)
