@@ -1,0 +1,1 @@
+"""Readers, labels, refinement, splits and the stored data set."""

@@ -1,0 +1,57 @@
+"""Background traffic: sessions to a server that many labels share."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from flowsift.arrays import factorize, repeated, texts, to_arrow, to_numpy
+from flowsift.data.dataset import Dataset
+from flowsift.data.labelled import Census
+
+BACKGROUND = "background"
+_OWNED_ABOVE = 0.7  # a server belongs to a label that has this share of its sessions
+
+
+def shared_servers(data: Dataset) -> dict[str, int]:
+    """Each such server, and how many labels share it."""
+    classes, (servers, server_of) = len(data.classes), factorize(_servers(data.table))
+    pairs, counts = np.unique(server_of.astype(np.int64) * classes + data.labels, return_counts=True)
+    largest = np.zeros(len(servers))
+    np.maximum.at(largest, pairs // classes, counts)
+    sharing = np.bincount(pairs // classes, minlength=len(servers))
+    is_shared = (sharing >= min(classes, max(3, classes // 4))) & (largest <= _OWNED_ABOVE * np.bincount(server_of))
+    return {servers[number]: int(sharing[number]) for number in np.flatnonzero(is_shared) if servers[number]}
+
+
+def goes_to(table: pa.Table, servers: list[str]) -> np.ndarray:
+    return to_numpy(pc.is_in(_servers(table), value_set=texts(servers)))
+
+
+@dataclass
+class Background:
+    """What `data.background` does to sessions, once the servers are known."""
+
+    servers: list[str]
+    treatment: str
+
+    def settle_table(self, table: pa.Table, census: Census) -> pa.Table:
+        if not self.servers:
+            return table
+        is_background = goes_to(table, self.servers)
+        if self.treatment == "drop":
+            census.drop(BACKGROUND, is_background.sum())
+            return table.filter(to_arrow(~is_background))
+        labels = pc.if_else(to_arrow(is_background), repeated(BACKGROUND, len(table)), table["label"])
+        return table.set_column(table.column_names.index("label"), "label", labels)
+
+    def settle(self, data: Dataset, census: Census) -> Dataset:
+        if not self.servers:
+            return data
+        table = self.settle_table(data.table, census)
+        return Dataset(table, [], np.zeros(0)).renamed(*factorize(table["label"]))
+
+
+def _servers(table: pa.Table) -> pa.ChunkedArray:
+    return pc.if_else(pc.equal(table["server_name"], ""), table["dst_ip"], table["server_name"])

@@ -1,0 +1,71 @@
+"""Which columns of a flow table a model reads, and their values."""
+
+import numpy as np
+import pyarrow as pa
+
+from flowsift.arrays import to_numpy
+from flowsift.config import DataConfig
+from flowsift.data.columns import RESERVED, name_for
+from flowsift.data.dialects import FEATURES, METERS, UNREPRODUCIBLE, Dialect
+from flowsift.data.reading import Rows
+from flowsift.errors import InputError, suggestion
+
+
+
+def choose_columns(rows: Rows, config: DataConfig) -> tuple[list[str], dict[str, str]]:
+    """The columns to train on, in an order that the file's does not change, and why not the rest."""
+    assert rows.dialect
+    file, schema = rows.table["file"][0], rows.table.schema
+    include, exclude = ([name_for(name) for name in names] for names in (config.include, config.exclude))
+    for name in (*include, *exclude):
+        if name not in schema.names:
+            raise InputError(f"{file}: no column '{name}'. {suggestion(name, schema.names)}")
+    is_strict = config.columns == "reproducible" and rows.dialect.meter != "other"
+    unreproducible = UNREPRODUCIBLE.get(rows.dialect.meter, set())
+    chosen, left_out = [], {}
+    for name in [*(name for name in FEATURES if name in schema.names), *sorted(set(schema.names) - {*FEATURES, *RESERVED})]:
+        if name in exclude:
+            left_out[name] = "named in data.exclude"
+        elif name in include:
+            chosen.append(name)
+        elif schema.field(name).type != pa.float32():
+            left_out[name] = "text, an identifier, or derived from the label"
+        elif is_strict and (name in unreproducible or name not in rows.dialect.spellings):
+            left_out[name] = "cannot be computed again from packets"
+        else:
+            chosen.append(name)
+    if not chosen:
+        raise InputError(f"{file}: the table has no numeric columns to learn from")
+    return chosen, left_out
+
+
+def check_table(rows: Rows, dialect: Dialect, columns: list[str], config: DataConfig, owner: str) -> None:
+    """Refuse rows whose columns do not mean what `owner`'s do."""
+    file = rows.table["file"][0]
+    if rows.dialect is None:
+        raise InputError(f"{file}: these are sessions, but {owner} needs flows")
+    if rows.dialect.meter != dialect.meter and "other" not in (rows.dialect.meter, dialect.meter) and not config.allow_other_meter:
+        raise InputError(
+            f"{file}: this table is from {METERS[rows.dialect.meter]}, but {owner} is from "
+            f"{METERS[dialect.meter]}. Their flows and columns differ in meaning. "
+            "Set data.allow_other_meter=true to go on regardless."
+        )
+    present = set(rows.table.column_names)
+    spelling = (dialect if rows.dialect.meter == "other" else rows.dialect).spelling
+    if missing := [f"'{spelling(name)}'" for name in columns if name not in present]:
+        more = f" and {len(missing) - 8} more" if len(missing) > 8 else ""
+        raise InputError(f"{file}: missing columns that {owner} uses: {', '.join(missing[:8])}{more}")
+
+
+def feature_matrix(table: pa.Table, columns: list[str]) -> np.ndarray:
+    """Features × rows."""
+    matrix = np.empty((len(columns), len(table)), np.float32)
+    for values, name in zip(matrix, columns, strict=True):
+        column = table[name]
+        if column.type == pa.float32():
+            values[:] = to_numpy(column)
+        else:
+            from flowsift.data.tables import parse_numbers
+
+            values[:] = parse_numbers(str(table["file"][0]), name, column, np.zeros(len(table)), decimal_comma=False)
+    return matrix

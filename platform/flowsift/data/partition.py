@@ -1,0 +1,114 @@
+"""Applies the rules of an honest score to a data set: repeats, background, and the split."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from flowsift.arrays import factorize, to_numpy
+from flowsift.config import Config
+from flowsift.data.background import Background, shared_servers
+from flowsift.data.columns import name_for
+from flowsift.data.dataset import Dataset
+from flowsift.data.hashing import hash_rows
+from flowsift.data.labelled import Census
+from flowsift.data.splits import Grouping, by_file, hold_out
+from flowsift.errors import InputError, suggestion
+
+REPEAT, SAME_AS_TEST = "repeat of another row", "identical to a test row"
+
+
+@dataclass
+class Partition:
+    """The rows to learn from, some of them for validation, and the rows to score."""
+
+    learn: Dataset
+    is_validation: np.ndarray
+    groups: np.ndarray  # of the rows to learn from
+    test: Dataset | None
+    rule: str
+
+
+def tidy(data: Dataset, config: Config, census: Census, origin: str) -> tuple[Dataset, Background]:
+    """Drop repeats, settle background traffic, and check that there is something to learn."""
+    is_first = np.zeros(len(data), bool)
+    is_first[np.unique(hash_rows([data.contents, data.labels]), return_index=True)[1]] = True
+    census.drop(REPEAT, len(data) - is_first.sum())
+    data, is_kept = data[is_first], config.data.background == "keep" or data.dialect
+    background = Background([] if is_kept else list(shared_servers(data)), config.data.background)
+    data = background.settle(data, census)
+    if len(data.classes) < 2:
+        hint = " Check data.benign." if config.data.binary else ""
+        found = f"only one class, '{data.classes[0]}'" if data.classes else "no class"
+        raise InputError(f"{origin}: there is {found}, and training needs two or more.{hint}")
+    return data, background
+
+
+def grouping_of(data: Dataset, by: str) -> Grouping:
+    contents = np.unique(data.contents, return_inverse=True)[1]
+    captured = to_numpy(data.table["from_capture"]).all()
+    if by == "random" or (by == "auto" and not captured):
+        return Grouping(contents, "at random")
+    if by == "auto":
+        return by_file(data.labels, factorize(data.table["file"])[1].astype(np.int64), contents, data.classes)
+    if by == "time":
+        return Grouping(contents, "by time, the latest of each class held out", start_times(data))
+    column = by if by in data.table.column_names else name_for(by)
+    if column not in data.table.column_names:
+        raise InputError(f"split.by: no column '{by}'. {suggestion(by, data.table.column_names)}")
+    return Grouping(factorize(data.table[column])[1].astype(np.int64), f"by {column}")
+
+
+def start_times(data: Dataset) -> np.ndarray:
+    import pandas as pd
+
+    name = "Timestamp" if data.dialect else "first_seen"
+    if name not in data.table.column_names or data.table[name].null_count:
+        raise InputError("split.by=time: these rows have no times")
+    if not data.dialect:
+        return to_numpy(data.table[name])
+    written = data.table[name].to_pandas()
+    try:
+        if written.str.fullmatch(r"[\d.]+").all():
+            return written.astype(float).to_numpy()
+        is_iso = written.str.match(r"\d{4}-").all()
+        # CICFlowMeter writes the day first.
+        times = pd.to_datetime(written, format="ISO8601" if is_iso else "mixed", dayfirst=not is_iso, utc=True)
+    except ValueError as error:
+        raise InputError(f"split.by=time: {str(error).splitlines()[0]}") from error
+    hours = times.dt.hour
+    if times.isna().any():
+        raise InputError("split.by=time: some rows have no time")
+    if not is_iso and not written.str.contains("(?i)[ap]m").any() and hours.between(1, 12).all() and hours.min() < 8 <= hours.max():
+        raise InputError(f"split.by=time: times such as '{written[0]}' do not say AM or PM")
+    return (times - times.min()).dt.total_seconds().to_numpy()
+
+
+def partition(data: Dataset, config: Config, census: Census, *, test: Dataset | bool) -> Partition:
+    """`test` is the test rows, True to hold some out, or False for none."""
+    grouping = grouping_of(data, config.split.by)
+    if test is True:
+        is_test = hold_out(data.labels, grouping, np.ones(len(data), bool), config.split.test, config.seed)
+        if not is_test.any():
+            raise InputError(f"too few distinct rows ({len(data)}) to hold out a test {grouping.rule}")
+        return around(data, grouping, ~is_test, data[is_test], config, census)
+    parts = around(data, grouping, np.ones(len(data), bool), test or None, config, census)
+    return replace(parts, rule=f"{'test rows were supplied' if test else 'no test rows'}; validation {grouping.rule}")
+
+
+def around(data: Dataset, grouping: Grouping, rest: np.ndarray, test: Dataset | None, config: Config, census: Census) -> Partition:
+    """Divide the `rest` for learning, without any row that the test rows also hold."""
+    if test:
+        straddles = rest & np.isin(data.contents, test.contents)
+        census.drop(SAME_AS_TEST, straddles.sum())
+        rest = rest & ~straddles
+    if not rest.any():
+        raise InputError("every training row is also a test row")
+    is_validation = hold_out(data.labels, grouping, rest, config.split.validation, config.seed + 1)
+    groups = grouping.groups
+    if not is_validation.any():  # each class has one group left
+        fallback = grouping_of(data, "random")
+        is_validation, groups = hold_out(data.labels, fallback, rest, config.split.validation, config.seed + 1), fallback.groups
+    learn = data[rest].renamed(data.classes, data.labels[rest])
+    if not is_validation.any() or len(learn.classes) < 2:
+        raise InputError(f"too few distinct rows ({len(data)}) to train and validate on")
+    return Partition(learn, is_validation[rest], groups[rest], test, grouping.rule)

@@ -1,0 +1,25 @@
+"""The ensemble paper's refinement: which sessions say nothing about an application."""
+
+import numpy as np
+import pyarrow as pa
+
+from flowsift.arrays import pick, to_numpy
+from flowsift.capture.record import TCP
+from flowsift.config import RefineConfig
+
+NO_PAYLOAD, LOOKUP, NO_HANDSHAKE = "no payload", "name look-up", "no handshake"
+
+
+def refine(sessions: pa.Table, config: RefineConfig) -> pa.Table:
+    """Replace the reader's `handshake` and `has_payload` with `dropped`: a reason, or nothing."""
+    protocol, src_port, dst_port, handshake, has_payload = (
+        to_numpy(sessions[name])
+        for name in ("protocol", "src_port", "dst_port", "handshake", "has_payload")
+    )
+    is_tcp = protocol == TCP
+    # A reply to a multicast look-up comes from the service's port, as a session of its own.
+    lookup = np.isin(dst_port, config.lookup_ports) | np.isin(src_port, config.lookup_ports) & ~is_tcp
+    midstream = is_tcp & ~handshake & config.require_handshake
+    reason = np.select([~has_payload, lookup, midstream], [1, 2, 3], 0)
+    dropped = pick(["", NO_PAYLOAD, LOOKUP, NO_HANDSHAKE], reason)
+    return sessions.drop_columns(["handshake", "has_payload"]).append_column("dropped", dropped)

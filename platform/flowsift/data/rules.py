@@ -1,0 +1,118 @@
+"""Labels sessions and flows from a table of rules: file patterns, addresses, ports and times."""
+
+import ipaddress
+import re
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from fnmatch import fnmatchcase
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from flowsift.arrays import factorize, pick, to_numpy
+from flowsift.config import bundled
+from flowsift.data.delimited import read_delimited
+from flowsift.data.dialects import HEADINGS, squash
+from flowsift.errors import InputError, suggestion
+from flowsift.storage import open_input
+
+_PROTOCOLS = {"icmp": 1, "tcp": 6, "udp": 17}
+
+
+def _ports(text: str) -> range:
+    low, _, high = text.partition("-")
+    return range(int(low), int(high or low) + 1)
+
+
+def _time(text: str) -> float:
+    if re.fullmatch(r"\d{9,}([.,]\d*)?", text):
+        return float(text.replace(",", "."))
+    moment = datetime.fromisoformat(text)
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
+_ADDRESS = (lambda text: ipaddress.ip_network(text, strict=False), "an address or network")
+_PORT = (_ports, "a port or a range such as 6000-6063")
+_TIME = (_time, "a time such as 2017-07-07T15:56:00-03:00")
+_COLUMNS: dict[str, tuple[Any, str]] = {
+    "label": (str, "a label"),
+    "pattern": (str.casefold, "a pattern"),
+    "src_ip": _ADDRESS,
+    "src_port": _PORT,
+    "dst_ip": _ADDRESS,
+    "dst_port": _PORT,
+    "protocol": (lambda text: _PROTOCOLS.get(text.casefold()) or int(text), "tcp, udp or a number"),
+    "start": _TIME,
+    "end": _TIME,
+}
+_SPELLINGS = {squash(name): name for name in _COLUMNS} | {"file": "pattern", "filename": "pattern"}
+
+
+@dataclass(frozen=True)
+class Rules:
+    """The first rule that a row meets, in either direction, gives its label."""
+
+    rules: list[dict[str, Any]]
+
+    @classmethod
+    def load(cls, name: str) -> "Rules":
+        with open_input(bundled("labels", name, ".csv")) as source:
+            text = read_delimited(source)
+            rows = [row for block in text.blocks for row in text.cells(block) if not row[0].startswith("#")]
+        columns = []
+        for heading in text.header:
+            column = _SPELLINGS.get(squash(HEADINGS.get(squash(heading), heading)), "")
+            if heading and not column:
+                raise InputError(f"{name}: unknown column '{heading}'. {suggestion(heading, _COLUMNS)}")
+            columns.append(column)
+        rules = []
+        for number, row in enumerate(rows, 1):
+            rule = {}
+            for column, cell in zip(columns, row, strict=False):
+                if column and cell and cell != "*":
+                    parse, expected = _COLUMNS[column]
+                    try:
+                        rule[column] = parse(cell)
+                    except ValueError:
+                        raise InputError(f"{name}: rule {number}: '{cell}' is not {expected}") from None
+            if "label" not in rule or any(row[len(columns) :]):
+                raise InputError(f"{name}: rule {number} needs a label, and one cell a column")
+            rules.append(rule)
+        if not rules:
+            raise InputError(f"{name}: it holds no rules")
+        return cls(rules)
+
+    def label(self, path: str, ends: dict[str, pa.ChunkedArray], starts: np.ndarray) -> pa.Array:
+        """Each row's label, or "". `ends` holds the five endpoint columns, `starts` seconds."""
+        chosen = np.full(len(starts), len(self.rules))
+        addresses = {end: factorize(ends[f"{end}_ip"]) for end in ("src", "dst")}
+        parsed: dict[str, list] = {}
+
+        def meets(rule: dict[str, Any], role: str, end: str) -> np.ndarray:
+            met = np.ones(len(starts), bool)
+            if network := rule.get(f"{role}_ip"):
+                values, index = addresses[end]
+                if end not in parsed:
+                    parsed[end] = [ipaddress.ip_address(value) for value in values]
+                met &= np.array([address in network for address in parsed[end]])[index]
+            if (ports := rule.get(f"{role}_port")) is not None:
+                port = to_numpy(ends[f"{end}_port"])
+                met &= (port >= ports.start) & (port < ports.stop)
+            return met
+
+        for number, rule in reversed(list(enumerate(self.rules))):
+            if not _names_file(rule.get("pattern", "*"), path.casefold()):
+                continue
+            met = meets(rule, "src", "src") & meets(rule, "dst", "dst")
+            met |= meets(rule, "src", "dst") & meets(rule, "dst", "src")
+            met &= (starts >= rule.get("start", -np.inf)) & (starts <= rule.get("end", np.inf))
+            if "protocol" in rule:
+                met &= to_numpy(ends["protocol"]) == rule["protocol"]
+            chosen[met] = number
+        return pick([*(rule["label"] for rule in self.rules), ""], chosen)
+
+
+def _names_file(pattern: str, path: str) -> bool:
+    """A pattern is matched against as many of the path's last parts as it has itself."""
+    return fnmatchcase("/".join(path.split("/")[-1 - pattern.count("/") :]), pattern)

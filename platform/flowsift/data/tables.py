@@ -1,0 +1,231 @@
+"""Reads flow tables of any size and dialect (delimited text, Parquet, JSON rows) into one schema."""
+
+import itertools
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from flowsift.arrays import factorize, pick, repeated, texts, to_arrow, to_numpy
+from flowsift.config import DataConfig
+from flowsift.data.columns import Layout, lay_out
+from flowsift.data.delimited import Delimited, read_delimited
+from flowsift.data.dialects import DIALECTS, Dialect, dialect_named, recognise
+from flowsift.data.reading import Rows
+from flowsift.errors import InputError
+from flowsift.storage import Input
+
+PARQUET_MAGIC = b"PAR1"
+SHORT_LINE, LONG_LINE, NOT_A_NUMBER = "line cut short", "too many cells", "text where a number belongs"
+_MISSING = ("", "na", "n/a", "#n/a", "null", "none", "-", "?", "#div/0!", "#num!", "#value!")
+_NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)$"
+_LOOKS_NUMERIC = re.compile(r"(?i)[+\-\u2212]?(\d[\d.,'\s]*(e[+-]?\d+)?|[.,]\d+|inf|infinity|nan)|true|false")
+_GROUPED = r"^[+-]?[1-9]\d{0,2}(,\d{3})+$"
+_SAMPLE_ROWS = 200
+_PARQUET_ROWS = 65536
+
+
+def read_table(source: Input, config: DataConfig, expected: Dialect | None = None) -> Iterator[Rows]:
+    """Every row of a file in order: `file`, `row`, features as float32, other columns as text."""
+    read = _parquet_blocks if source.head().startswith(PARQUET_MAGIC) else _text_blocks
+    return _in_schema(source.name, *read(source, config), config, expected)
+
+
+def read_arrow(name: str, table: pa.Table, config: DataConfig, expected: Dialect | None = None) -> Iterator[Rows]:
+    layout = _typed_layout(name, table.schema, config)
+    return _in_schema(name, layout, iter([_typed_block(name, table, layout)]), config, expected)
+
+
+def records_to_arrow(name: str, rows: Any) -> pa.Table:
+    """A table from a list of {column: value}, in which every row has the same columns."""
+    if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
+        raise InputError(f"{name}: 'rows' must be a list of objects")
+    keys = rows[0].keys() if rows else {}.keys()
+    for number, row in enumerate(rows, 1):
+        if row.keys() != keys:
+            raise InputError(f"{name}: rows 1 and {number} differ in column '{min(row.keys() ^ keys)}'")
+    columns = {}
+    for key in keys:
+        values = [row[key] for row in rows]
+        try:
+            columns[key] = pa.array(values)
+        except (pa.ArrowException, OverflowError):  # numbers beside "Infinity", say
+            columns[key] = texts(["" if value is None else str(value) for value in values])
+    return pa.table(columns)
+
+
+_Block = tuple[dict[str, Any], np.ndarray]  # columns by our names, and each row's fault
+_FAULTS = ("", SHORT_LINE, LONG_LINE, NOT_A_NUMBER)
+
+
+def _in_schema(
+    file: str, layout: Layout, blocks: Iterator[_Block], config: DataConfig, expected: Dialect | None
+) -> Iterator[Rows]:
+    dialect, done = dialect_named(config.dialect) if config.dialect else None, 0
+    for columns, faults in blocks:
+        if not len(faults):
+            continue
+        if dialect is None:
+            numbers = {name: columns[name] for name in layout.numeric}
+            dialect = recognise(layout.header, numbers, expected) if layout.is_cic else DIALECTS["other"]
+        table = {
+            "file": repeated(file, len(faults)),
+            "row": to_arrow(np.arange(done + 1, done + len(faults) + 1)),
+            **{
+                dialect.meaning(name): to_arrow(column) if isinstance(column, np.ndarray) else column
+                for name, column in columns.items()
+            },
+            "dropped": pick(_FAULTS, faults),
+        }
+        done += len(faults)
+        yield Rows(pa.table(table), dialect)
+    if not done:
+        raise InputError(f"{file}: the table has no rows")
+
+
+def _floats(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    if isinstance(column, pa.ChunkedArray):
+        column = column.combine_chunks()
+    column = column.cast(pa.float64(), safe=False)
+    if column.null_count:
+        column = pc.coalesce(column, to_arrow(np.full(len(column), np.nan)))
+    with np.errstate(over="ignore"):
+        return to_numpy(column).astype(np.float32)
+
+
+def _text(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    column = column.cast(pa.string())
+    return pc.utf8_trim_whitespace(column.fill_null("") if column.null_count else column)
+
+
+def _parquet_blocks(source: Input, config: DataConfig) -> tuple[Layout, Iterator[_Block]]:
+    import pyarrow.parquet as pq
+
+    def blocks() -> Iterator[_Block]:
+        try:
+            for batch in file.iter_batches(_PARQUET_ROWS):
+                yield _typed_block(source.name, batch, layout)
+        except (pa.ArrowException, OSError) as error:
+            raise InputError(f"{source.name}: damaged Parquet: {error}") from error
+
+    try:
+        file = pq.ParquetFile(source.stream)
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"{source.name}: damaged Parquet: {error}") from error
+    layout = _typed_layout(source.name, file.schema_arrow, config)
+    return layout, blocks()
+
+
+def _holds_numbers(kind: pa.DataType) -> bool:
+    checks = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal, pa.types.is_null
+    return any(check(kind) for check in checks)
+
+
+def _typed_layout(file: str, schema: pa.Schema, config: DataConfig) -> Layout:
+    return lay_out(file, schema.names, [_holds_numbers(kind) for kind in schema.types], config.label_column)
+
+
+def _typed_block(file: str, batch: pa.RecordBatch | pa.Table, layout: Layout) -> _Block:
+    columns: dict[str, Any] = {}
+    faults = np.zeros(batch.num_rows, np.int32)
+    for name, heading, column in zip(layout.names, layout.header, batch.columns, strict=True):
+        if pa.types.is_nested(column.type):
+            if name in layout.numeric or name == "label":
+                raise InputError(f"{file}: column '{heading}' holds lists or objects")
+        elif name not in layout.numeric:
+            columns[name] = _text(column)
+        elif _holds_numbers(column.type):
+            columns[name] = _floats(column)
+        else:
+            columns[name] = parse_numbers(file, heading, _text(column), faults, decimal_comma=False)
+    columns.pop("", None)
+    return columns, faults
+
+
+def _text_blocks(source: Input, config: DataConfig) -> tuple[Layout, Iterator[_Block]]:
+    text = read_delimited(source)
+    first = next(text.blocks)
+    sample = list(itertools.islice(text.cells(first), _SAMPLE_ROWS))
+    is_numeric = []
+    for place in range(len(text.header)):
+        cells = [row[place] for row in sample if place < len(row) and row[place].casefold() not in _MISSING]
+        is_numeric.append(2 * sum(bool(_LOOKS_NUMERIC.fullmatch(cell)) for cell in cells) >= len(cells))
+    layout = lay_out(source.name, text.header, is_numeric, config.label_column)
+    blocks = itertools.chain([first], text.blocks)
+    return layout, (_clean_block(text, block, layout) or _untidy_block(text, block, layout) for block in blocks)
+
+
+def _clean_block(text: Delimited, block: str, layout: Layout) -> _Block | None:
+    """Arrow's reading of a block, unless anything in it needs a closer look."""
+    names = [name or f" {place}" for place, name in enumerate(layout.names)]
+    types = {name: pa.float64() if name in layout.numeric else pa.string() for name in layout.names if name}
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.py_buffer(block.encode()),
+            pyarrow.csv.ReadOptions(column_names=names),
+            pyarrow.csv.ParseOptions(delimiter=text.delimiter, newlines_in_values='"' in block),
+            pyarrow.csv.ConvertOptions(column_types=types, include_columns=list(types), null_values=[""]),
+        )
+    except pa.ArrowInvalid:
+        return None
+    columns = {name: (_floats if name in layout.numeric else _text)(table[name]) for name in types}
+    blank = np.ones(len(table), bool)
+    for name in layout.numeric:
+        blank &= np.isnan(columns[name])
+    return None if blank.any() else (columns, np.zeros(len(table), np.int32))
+
+
+def _untidy_block(text: Delimited, block: str, layout: Layout) -> _Block:
+    width, rows = len(layout.names), list(text.cells(block))
+    named = max(place for place, column in enumerate(layout.header) if column) + 1
+    faults = np.array([1 if len(row) < named else 2 if any(row[width:]) else 0 for row in rows], np.int32)
+    # The cells of a faulty row may be cut or shifted, so none is taken for a number.
+    cells = zip(*(row[:width] + [""] * (width - len(row)) for row in rows), strict=True)
+    columns: dict[str, Any] = {name: texts(column) for name, column in zip(layout.names, cells, strict=False) if name}
+    if not rows:
+        return columns, faults
+    blanks, sound = repeated("", len(rows)), to_arrow(faults == 0)
+    numbers = {name: pc.if_else(sound, columns[name], blanks) for name in layout.numeric}
+    decimal_comma = _has_decimal_commas(text.name, list(numbers.values()))
+    for name, column in numbers.items():
+        heading = layout.header[layout.names.index(name)]
+        columns[name] = parse_numbers(text.name, heading, column, faults, decimal_comma)
+    return columns, faults
+
+
+def _has_decimal_commas(file: str, columns: list[pa.Array]) -> bool:
+    cells = pa.chunked_array(columns, pa.string())
+    commas = cells.filter(pc.match_substring_regex(cells, r"\d,\d"))
+    if not len(commas):
+        return False
+    pointed = pc.any(pc.match_substring_regex(cells, r"\d\.\d")).as_py()
+    if pointed or pc.all(pc.match_substring_regex(commas, _GROUPED)).as_py():
+        raise InputError(
+            f"{file}: in '{commas[0]}', the comma may separate decimals or thousands. "
+            "Save the numbers without thousands separators."
+        )
+    return True
+
+
+def parse_numbers(file: str, heading: str, cells: pa.Array, faults: np.ndarray, decimal_comma: bool) -> np.ndarray:
+    """Cells as numbers. Missing values become NaN, and other text marks its row as faulty."""
+    if decimal_comma:
+        cells = pc.replace_substring(cells, ",", ".")
+    is_number = pc.match_substring_regex(cells, _NUMBER)
+    values, others = np.full(len(cells), np.nan, np.float32), np.flatnonzero(~to_numpy(is_number))
+    values[to_numpy(is_number)] = _floats(cells.filter(is_number))
+    words, word_of = factorize(cells.filter(pc.invert(is_number)))
+    words = [word.casefold() for word in words]
+    for word in words:
+        if _LOOKS_NUMERIC.fullmatch(word) and word not in ("true", "false"):
+            raise InputError(f"{file}: '{word}' in column '{heading}' is not a plain number")
+    values[others] = np.array([{"true": 1, "false": 0}.get(word, np.nan) for word in words])[word_of]
+    junk = np.array([word not in (*_MISSING, "true", "false") for word in words], bool)[word_of]
+    if junk.all() and len(junk) == len(cells):
+        raise InputError(f"{file}: column '{heading}' holds text ('{words[0][:40]}'), not numbers")
+    faults[others[junk]] = _FAULTS.index(NOT_A_NUMBER)
+    return values
