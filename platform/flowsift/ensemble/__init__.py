@@ -1,0 +1,1 @@
+"""The selector, its losses, the training step and routing."""

@@ -1,0 +1,139 @@
+"""A trained ensemble: the selector sends each session to one expert, and only that one runs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from flowsift.capture.segments import PAYLOAD_BYTES
+from flowsift.config import EnsembleConfig
+from flowsift.data.views import Sessions
+from flowsift.errors import InputError
+from flowsift.experts import Expert, FittedExpert, NetworkExpert, create
+from flowsift.experts.base import State
+from flowsift.prediction import Prediction, softmax
+
+_SELECTOR = "(selector)"
+
+
+@dataclass
+class Route:
+    """One choice open to the selector: an expert, or a blend of several."""
+
+    name: str
+    members: list[str]
+
+
+class Ensemble:
+    def __init__(self, config: EnsembleConfig, n_classes: int) -> None:
+        self.config, self.n_classes = config, n_classes
+        self.members: dict[str, Expert] = {}
+        self.routes: list[Route] = []
+        for place, written in enumerate(config.experts):
+            copies = config.experts[:place].count(written)
+            suffix = f"#{copies + 1}" if copies else ""
+            kinds = [kind.strip() for kind in written.split("+")]
+            for kind in kinds:
+                member = create(kind, n_classes, config.options.get(kind))
+                if len(kinds) > 1 and not isinstance(member, FittedExpert):
+                    raise InputError(f"ensemble.experts: '{kind}' is a network, and cannot be blended")
+                self.members.setdefault(kind + suffix, member)
+            self.routes.append(Route(written + suffix, [kind + suffix for kind in kinds]))
+        for kind, options in config.options.items():
+            create(kind, n_classes, options)
+        selector = create(config.selector, len(self.routes), config.options.get(config.selector))
+        if not isinstance(selector, NetworkExpert):
+            raise InputError(f"ensemble.selector: '{config.selector}' is not a network")
+        self.selector = selector
+        self.state: State = {
+            # What each route multiplies each member's scores by, for each set of views.
+            "scales": np.ones((len(self.routes), VIEW_SETS, len(self.members)), np.float32),
+            "trained": np.ones(len(self.members), bool),
+            "cut_payloads": np.zeros(1, bool),  # whether training saw bytes cut by a snap length
+        }
+
+    @property
+    def reads_heads(self) -> bool:
+        return any(part.reads == "heads" for part in (self.selector, *self.members.values()))
+
+    @property
+    def has_networks(self) -> bool:
+        return any(isinstance(member, NetworkExpert) for member in self.members.values())
+
+    def membership(self) -> np.ndarray:
+        """Routes × members."""
+        return np.array([[name in route.members for name in self.members] for route in self.routes])
+
+    def view_sets(self, sessions: Sessions) -> np.ndarray:
+        """Which views each row has, as bits: payload, sizes, name."""
+        payload = sessions.length > 0
+        if not self.state["cut_payloads"][0]:
+            # Bytes cut by a snap length are strange to experts that saw whole ones. They are
+            # still the best there is when no expert can do without them.
+            has_other = any(member.reads == "sizes" for member in self._trained())
+            payload &= is_whole(sessions) | (not has_other)
+        return payload + 2 * (sessions.sizes[:, 0] != 0) + 4 * (sessions.names[:, 0] != 0)
+
+    def able_members(self) -> np.ndarray:
+        """View sets × members: who can judge a row with these views."""
+        needs = np.array([_VIEW_BITS[member.reads] for member in self.members.values()])
+        return (np.arange(VIEW_SETS)[:, None] & needs == needs) & self.state["trained"]
+
+    def open_routes(self, view_sets: np.ndarray) -> np.ndarray:
+        """Rows × routes: those with a member that can judge the row."""
+        return (self.able_members() @ self.membership().T)[view_sets]
+
+    def choose(self, sessions: Sessions) -> np.ndarray:
+        """Each row's route, or -1 if none can judge it."""
+        is_open = self.open_routes(self.view_sets(sessions))
+        preference = np.where(is_open, self.selector.scores(sessions), -np.inf)
+        return np.where(is_open.any(axis=1), preference.argmax(axis=1), -1)
+
+    def answer(self, sessions: Sessions, chosen: np.ndarray) -> np.ndarray:
+        """Class probabilities from each row's route. A member runs once, on the rows that need it."""
+        view_sets = self.view_sets(sessions)
+        needed = self.membership()[chosen] & self.able_members()[view_sets] & (chosen >= 0)[:, None]
+        scales = self.state["scales"][chosen, view_sets]
+        scores = np.zeros((len(sessions), self.n_classes), np.float32)
+        for number, member in enumerate(self.members.values()):
+            rows = np.flatnonzero(needed[:, number])
+            if len(rows):
+                own = sessions if len(rows) == len(sessions) else sessions[rows]
+                scores[rows] += scales[rows, number, None] * member.scores(own)
+        return softmax(scores)
+
+    def predict(self, sessions: Sessions) -> Prediction:
+        chosen = self.choose(sessions)
+        return Prediction(self.answer(sessions, chosen), chosen)
+
+    def arrays(self) -> State:
+        flat = dict(self.state)
+        for owner, part in self._parts():
+            flat |= {f"{owner}/{name}": value for name, value in part.state.items()}
+        return flat
+
+    def restore(self, arrays: State) -> "Ensemble":
+        self.state = {name: arrays[name] for name in self.state}
+        for owner, part in self._parts():
+            prefix = f"{owner}/"
+            part.state = {name.removeprefix(prefix): value for name, value in arrays.items() if name.startswith(prefix)}
+        return self
+
+    def _parts(self) -> Iterator[tuple[str, Expert]]:
+        yield _SELECTOR, self.selector
+        yield from self.members.items()
+
+    def _trained(self) -> list[Expert]:
+        return [member for member, used in zip(self.members.values(), self.state["trained"], strict=True) if used]
+
+
+VIEW_SETS = 8
+_VIEW_BITS = {"nothing": 0, "payload": 1, "heads": 1, "sizes": 2, "names": 4}
+
+
+def is_whole(sessions: Sessions) -> np.ndarray:
+    """Whether each row's payload view holds all the bytes that were sent, up to its size."""
+    short = np.flatnonzero(sessions.length < PAYLOAD_BYTES)
+    whole = np.ones(len(sessions), bool)
+    whole[short] = sessions.length[short] >= abs(sessions.sizes[short]).sum(axis=1)
+    return whole

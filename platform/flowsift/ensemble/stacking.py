@@ -1,0 +1,77 @@
+"""Fits the experts that train themselves, and gets honest scores from them for the selector."""
+
+import zlib
+from typing import Any
+
+import numpy as np
+
+from flowsift.data.splits import fold_numbers
+from flowsift.data.views import Sessions
+from flowsift.ensemble.routing import Ensemble, is_whole
+from flowsift.experts import FittedExpert
+from flowsift.experts.base import State
+from flowsift.prediction import fit_scales, log_softmax
+from flowsift.progress import bar
+
+Memo = dict[Any, Any]  # work that later trainings on the same rows can reuse
+_ENOUGH_ROWS = 20_000  # once so many have out-of-fold scores, further folds add little
+_ROWS_FOR_OWN_SCALES = 30
+
+
+def fit_members(
+    ensemble: Ensemble, sessions: Sessions, labels: np.ndarray, groups: np.ndarray, seed: int, memo: Memo
+) -> tuple[np.ndarray, np.ndarray]:
+    """Fit each such member on all rows.
+
+    Returns out-of-fold scores (members × rows × classes), and which rows have them.
+    """
+    ensemble.state["cut_payloads"][0] = is_whole(sessions).mean() < 0.5
+    able = ensemble.able_members()[ensemble.view_sets(sessions)]
+    # A view that one class alone has in training says nothing about the others.
+    ensemble.state["trained"] = np.array([len(np.unique(labels[rows])) > 1 for rows in able.T])
+    folds = fold_numbers(labels, groups, ensemble.config.folds, seed)
+    folds[folds > np.searchsorted(np.cumsum(np.bincount(folds)), _ENOUGH_ROWS)] = -1
+    scores = np.zeros((len(ensemble.members), len(labels), ensemble.n_classes), np.float32)
+    scored = np.ones(len(labels), bool)
+    with bar("Fitting experts", len(ensemble.members)) as advance:
+        for number, (name, member) in enumerate(ensemble.members.items()):
+            if isinstance(member, FittedExpert) and ensemble.state["trained"][number]:
+                key = (name, repr(member.options), ensemble.config.folds, seed, able[:, number].tobytes())
+                if key not in memo:
+                    own_seed = (seed + zlib.crc32(name.encode())) % 2**31
+                    memo[key] = _cross_fit(member, sessions, labels, able[:, number], folds, own_seed)
+                (member.state, scores[number]), scored = memo[key], folds >= 0
+            advance(name)
+    return scores, scored
+
+
+def _cross_fit(
+    member: FittedExpert, sessions: Sessions, labels: np.ndarray, rows: np.ndarray, folds: np.ndarray, seed: int
+) -> tuple[State, np.ndarray]:
+    scores = np.zeros((len(labels), member.n_classes), np.float32)
+    for fold in range(folds.max() + 1):
+        known, held_out = rows & (folds != fold), rows & (folds == fold)
+        if known.any() and held_out.any():
+            twin = type(member)(member.n_classes, member.options)
+            twin.state = twin.fit(sessions[known], labels[known], seed)
+            scores[held_out] = twin.scores(sessions[held_out])
+    return member.fit(sessions[rows], labels[rows], seed), scores
+
+
+def calibrate(ensemble: Ensemble, route: int, scores: np.ndarray, labels: np.ndarray, view_sets: np.ndarray) -> None:
+    """Weigh a route's members, for each set of views, on scores of rows that they did not see."""
+    able = ensemble.able_members() & ensemble.membership()[route]
+    for view_set, members in enumerate(able):
+        # Rows with exactly these members at hand, or failing that with at least these.
+        rows = (able[view_sets] == members).all(axis=1)
+        if rows.sum() < _ROWS_FOR_OWN_SCALES:
+            rows = able[view_sets][:, members].all(axis=1)
+        scales = ensemble.state["scales"][route, view_set]
+        scales[:] = 0
+        if members.any():
+            scales[members] = fit_scales(scores[members][:, rows], labels[rows], 1 / members.sum())
+
+
+def route_scores(ensemble: Ensemble, scores: np.ndarray, view_sets: np.ndarray) -> np.ndarray:
+    """Log-probabilities, rows × routes × classes, from the members' scores."""
+    return log_softmax(np.einsum("rnm,mnc->nrc", ensemble.state["scales"][:, view_sets], scores))

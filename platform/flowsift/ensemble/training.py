@@ -1,0 +1,208 @@
+"""Trains the selector and the networks together: one loop for one worker or many."""
+
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, distributed, nn
+from torch.nn import functional
+
+from flowsift.checkpoint import Checkpoint, Hooks, Metrics
+from flowsift.config import EnsembleConfig
+from flowsift.ensemble.losses import selection_balance, selection_freezing, straight_through
+from flowsift.experts import NetworkExpert
+from flowsift.experts.layers import set_row_keys
+
+SELECTOR = "selector"
+_CLOSED = -1e4  # the logit of a route that cannot judge a row
+
+
+@dataclass
+class Problem:
+    """All that the loop needs. A row's place here is its id in the history of choices."""
+
+    config: EnsembleConfig
+    seed: int
+    routes: list[str]
+    networks: dict[str, NetworkExpert]  # the selector, and networks by their route's number
+    inputs: dict[str, np.ndarray]  # by the same keys
+    labels: np.ndarray
+    fixed_losses: np.ndarray  # rows × routes: the cross-entropy of routes that are already fitted
+    fixed_right: np.ndarray  # rows × routes: whether they are right
+    is_open: np.ndarray  # rows × routes
+    costs: np.ndarray  # rows × routes, in microseconds
+    train: np.ndarray
+    validation: np.ndarray
+
+
+@dataclass
+class Trainer:
+    problem: Problem
+    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+
+    def __post_init__(self) -> None:
+        problem, config = self.problem, self.problem.config
+        is_group = distributed.is_available() and distributed.is_initialized()
+        self.rank, self.workers = (distributed.get_rank(), distributed.get_world_size()) if is_group else (0, 1)
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(problem.seed)
+            self.modules = nn.ModuleDict({key: expert.build() for key, expert in problem.networks.items()})
+        self.modules.to(self.device)
+        self.optimizer = torch.optim.Adam(self.modules.parameters(), config.learning_rate, fused=True)
+        # The rows stay on the device for the whole training.
+        self.inputs = {key: self._place(rows) for key, rows in problem.inputs.items()}
+        self.labels, self.is_open = self._place(problem.labels).long(), self._place(problem.is_open)
+        self.fixed_losses, self.costs = self._place(problem.fixed_losses), self._place(problem.costs)
+        # Each row's choices in the last epochs, as route numbers; -1 before the first.
+        self.history = torch.full((len(self.labels), config.history), -1, dtype=torch.int16, device=self.device)
+        half = config.mixed_precision and self.device.type == "cuda" and torch.cuda.is_bf16_supported()
+        self.precision = lambda: torch.autocast(self.device.type, torch.bfloat16, enabled=half)
+
+    def fit(self, hooks: Hooks) -> Checkpoint:
+        """Train until the validation loss stops falling. Returns the best weights and the history."""
+        config = self.problem.config
+        best, epochs = self._weights(), list[Metrics]()
+        if hooks.resume:
+            best, epochs = self._restore(hooks.resume)
+        saved_at = time.monotonic()
+        while len(epochs) < config.epochs and not _is_stale(epochs, config.patience):
+            epochs.append(self.epoch(len(epochs)) | self.validate())
+            if not _is_stale(epochs, 1):
+                best = self._weights()
+            hooks.on_step(len(epochs) - 1, epochs[-1])
+            # Every worker must agree on when to save, so the first one's clock decides.
+            is_due = self.rank == 0 and time.monotonic() - saved_at >= hooks.save_every_s
+            if hooks.save and self._sum(torch.tensor([float(is_due)], device=self.device)).item():
+                hooks.save(self._checkpoint(best, epochs))
+                saved_at = time.monotonic()
+        return Checkpoint(best, {"epochs": epochs})
+
+    def epoch(self, number: int) -> Metrics:
+        random = np.random.default_rng([self.problem.seed, number])
+        order = random.permutation(self.problem.train)
+        self.modules.train()
+        totals = torch.zeros(3 + len(self.problem.routes), device=self.device)
+        for rows in np.array_split(order, -(-len(order) // self.problem.config.batch_size)):
+            totals += self.step(rows, number, random) * len(rows)
+        names = ["loss_ce", "loss_sb", "loss_sf", *(f"share/{route}" for route in self.problem.routes)]
+        return dict(zip(names, (totals / len(order)).tolist(), strict=True))
+
+    def step(self, batch_rows: np.ndarray, epoch: int, random: np.random.Generator) -> Tensor:
+        """One step on a batch, of which this worker computes its share. Returns losses and shares."""
+        config, size, routes = self.problem.config, len(batch_rows), len(self.problem.routes)
+        # Noise is drawn for the whole batch, so a row gets the same on any worker.
+        gumbel = self._place(random.gumbel(size=(size, routes)).astype(np.float32))
+        keys, batch = self._place(random.integers(2**40, size=size)), self._place(batch_rows)
+        mine = torch.arange(size, device=self.device)[self.rank :: self.workers]
+        rows = batch[mine]
+        logits = self._run(SELECTOR, rows, keys[mine]).masked_fill(~self.is_open[rows], _CLOSED)
+        choice, soft = straight_through(logits, gumbel[mine], config.temperature)
+        losses = self._route_losses(rows, keys[mine], choice.detach())
+        # The selector learns from every expert's loss; an expert from the rows that it is given.
+        given = (soft if config.gradient == "soft" else choice).detach()
+        entropy = (choice * losses.detach() + given * (losses - losses.detach())).sum() / size
+        cost = (choice * self.costs[rows]).sum() / size
+
+        # SB and SF see the whole batch: other workers' choices as values, ours with gradients.
+        own = torch.zeros(size, routes, device=self.device).index_copy(0, mine, choice)
+        choices = self._sum(own.detach().clone()) + (own - own.detach())
+        turn = epoch % config.history
+        self.history[batch, turn] = -1
+        earlier = functional.one_hot(self.history[batch].long() + 1, routes + 1).sum(1)[:, 1:]
+        self.history[batch, turn] = choices.argmax(1).short()
+        balance, freezing = selection_balance(choices), selection_freezing(choices, earlier)
+
+        self.optimizer.zero_grad(set_to_none=True)
+        (entropy + config.cost_weight * cost + config.sb_weight * balance + config.sf_weight * freezing).backward()
+        self._share_gradients()
+        self.optimizer.step()
+        return torch.cat([torch.stack([self._sum(entropy.detach()), balance, freezing]), choices.mean(0)]).detach()
+
+    @torch.no_grad()
+    def validate(self) -> Metrics:
+        """Loss and accuracy as inference would have them: no noise, and one expert a row."""
+        self.modules.eval()
+        problem, totals = self.problem, torch.zeros(3, device=self.device)
+        mine = problem.validation[self.rank :: self.workers]
+        for part in np.array_split(mine, len(mine) // 512 + 1):
+            rows = self._place(part)
+            chosen = self._run(SELECTOR, rows).masked_fill(~self.is_open[rows], _CLOSED).argmax(1)
+            losses = self.fixed_losses[rows, chosen]
+            right = self._place(problem.fixed_right[part]).gather(1, chosen[:, None])[:, 0]
+            for key in self._experts():
+                own = chosen == int(key)
+                scores, labels = self._run(key, rows[own]), self.labels[rows[own]]
+                losses[own] = functional.cross_entropy(scores, labels, reduction="none")
+                right[own] = scores.argmax(1) == labels
+            totals += torch.stack([losses.sum(), right.sum(), self.costs[rows, chosen].sum()])
+        loss, accuracy, cost = (self._sum(totals) / len(problem.validation)).tolist()
+        return {"validation_loss": loss + problem.config.cost_weight * cost, "validation_accuracy": accuracy}
+
+    def _route_losses(self, rows: Tensor, keys: Tensor, choice: Tensor) -> Tensor:
+        """Each route's cross-entropy on each row, with gradients only where they will be used."""
+        columns = list(self.fixed_losses[rows].unbind(1))
+        for key in self._experts():
+            learns = (choice[:, int(key)] > 0.5) | (self.problem.config.gradient == "soft")
+            for part, with_gradient in ((learns, True), (~learns, False)):
+                with torch.set_grad_enabled(with_gradient):
+                    scores = self._run(key, rows[part], keys[part])
+                    losses = functional.cross_entropy(scores, self.labels[rows[part]], reduction="none")
+                columns[int(key)] = columns[int(key)].masked_scatter(part, losses)
+        return torch.stack(columns, 1)
+
+    def _run(self, key: str, rows: Tensor, keys: Tensor | None = None) -> Tensor:
+        if not len(rows):
+            return torch.zeros(0, self.problem.networks[key].n_classes, device=self.device)
+        if keys is not None:
+            set_row_keys(self.modules[key], keys)
+        with self.precision():
+            return self.modules[key](self.inputs[key][rows]).float()
+
+    def _experts(self) -> list[str]:
+        return [key for key in self.modules if key != SELECTOR]
+
+    def _place(self, array: np.ndarray) -> Tensor:
+        return torch.tensor(array, device=self.device)
+
+    def _sum(self, value: Tensor) -> Tensor:
+        if self.workers > 1:
+            distributed.all_reduce(value)
+        return value
+
+    def _share_gradients(self) -> None:
+        # An expert that no row chose still takes part, so that every worker's Adam keeps in step.
+        parameters = list(self.modules.parameters())
+        gradients = [torch.zeros_like(each) if each.grad is None else each.grad for each in parameters]
+        if self.workers > 1:
+            summed = self._sum(torch.cat([gradient.flatten() for gradient in gradients]))
+            gradients = list(summed.split([each.numel() for each in parameters]))
+        for parameter, gradient in zip(parameters, gradients, strict=True):
+            parameter.grad = gradient.view_as(parameter)
+
+    def _weights(self) -> dict[str, np.ndarray]:
+        return {name: value.cpu().numpy().copy() for name, value in self.modules.state_dict().items()}
+
+    def _checkpoint(self, best: dict[str, np.ndarray], epochs: list[Metrics]) -> Checkpoint:
+        arrays = {f"best/{name}": value for name, value in best.items()}
+        arrays |= {f"now/{name}": value for name, value in self._weights().items()}
+        for number, moments in self.optimizer.state_dict()["state"].items():
+            arrays |= {f"adam/{number}/{name}": value.cpu().numpy() for name, value in moments.items()}
+        return Checkpoint(arrays | {"history": self.history.cpu().numpy()}, {"epochs": epochs})
+
+    def _restore(self, checkpoint: Checkpoint) -> tuple[dict[str, np.ndarray], list[Metrics]]:
+        self.modules.load_state_dict({name: torch.tensor(value) for name, value in checkpoint.under("now/").items()})
+        optimizer: dict[str, Any] = self.optimizer.state_dict()
+        for name, value in checkpoint.under("adam/").items():
+            number, moment = name.split("/")
+            optimizer["state"].setdefault(int(number), {})[moment] = torch.tensor(value)
+        self.optimizer.load_state_dict(optimizer)
+        self.history = self._place(checkpoint.arrays["history"])
+        return checkpoint.under("best/"), checkpoint.facts["epochs"]
+
+
+def _is_stale(epochs: list[Metrics], patience: int) -> bool:
+    """Whether the best epoch lies `patience` or more behind."""
+    losses = np.nan_to_num([epoch["validation_loss"] for epoch in epochs], nan=np.inf)
+    return bool(epochs) and len(epochs) - 1 - int(np.argmin(losses)) >= patience

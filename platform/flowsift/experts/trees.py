@@ -1,0 +1,144 @@
+"""Boosted trees on bytes, their histogram, sizes and gaps. XGBoost grows them; we walk them."""
+
+import json
+from functools import cached_property
+
+import numpy as np
+
+from flowsift.capture.compiled import kernel
+from flowsift.capture.segments import PAYLOAD_BYTES, SIZED_PACKETS
+from flowsift.config import setting
+from flowsift.experts import FittedExpert, Sessions, Settings, register
+from flowsift.experts.base import State
+
+_HISTOGRAM, _SIZES = PAYLOAD_BYTES, PAYLOAD_BYTES + 256
+_GAPS, _SUMMARY = _SIZES + SIZED_PACKETS, _SIZES + 2 * SIZED_PACKETS
+_WIDTH = _SUMMARY + 6
+_LARGEST = 32766
+_BLOCK = 16  # rows walked together, so that their memory reads overlap
+
+
+class TreeOptions(Settings):
+    rounds: int = setting(60, "Boosting rounds; each grows a tree a class.", ge=1)
+    depth: int = setting(5, "Depth of a tree.", ge=1, le=10)
+    rate: float = setting(0.3, "Shrinkage of each tree.", gt=0)
+    columns: float = setting(0.3, "Share of the features that a tree may use.", gt=0, le=1)
+    min_weight: float = setting(0.5, "Least hessian in a leaf.", ge=0)
+    bins: int = setting(256, "Most thresholds tried for a feature.", ge=2)
+
+
+@register("trees")
+class Trees(FittedExpert):
+    Options = TreeOptions
+
+    @property
+    def cost_us(self) -> float:
+        return 1 + 0.0007 * self.options.rounds * self.options.depth * self.n_classes
+
+    def fit(self, sessions: Sessions, labels: np.ndarray, seed: int) -> State:
+        import xgboost
+
+        options, features = self.options, _features(sessions)
+        used = np.flatnonzero((features != features[0]).any(axis=0) | (np.arange(_WIDTH) == 0))
+        parameters = {
+            "objective": "multi:softprob",
+            "num_class": self.n_classes,
+            "max_depth": options.depth,
+            "eta": options.rate,
+            "colsample_bytree": options.columns,
+            "min_child_weight": options.min_weight,
+            "max_bin": options.bins,
+            "base_score": 0.5,
+            "seed": seed,
+        }
+        rows = xgboost.QuantileDMatrix(features[:, used], labels, max_bin=options.bins)
+        booster = xgboost.train(parameters, rows, options.rounds)
+        model = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]["model"]
+        return _as_full_trees(model, used, options.depth)
+
+    def scores(self, sessions: Sessions) -> np.ndarray:
+        rows = len(sessions)
+        scores = np.zeros((self.n_classes, -(-rows // _BLOCK) * _BLOCK), np.float32)
+        features = _features(sessions, scores.shape[1])
+        _walk(features, *self._checked, scores, np.empty(_BLOCK, np.uint32))
+        return np.ascontiguousarray(scores.T[:rows])
+
+    @cached_property
+    def _checked(self) -> tuple[np.ndarray, ...]:
+        """The trees, once it is certain that walking them stays inside every array."""
+        splits, leaves, depths, classes = (self.state[name] for name in ("splits", "leaves", "depths", "classes"))
+        shaped = splits.shape == (*leaves.shape, 2) and len(leaves) == len(depths) == len(classes)
+        inside = (splits[..., 0].view(np.uint16) < _WIDTH).all() and (classes < self.n_classes).all()
+        if not (shaped and inside and 1 << int(depths.max()) <= leaves.shape[1]):
+            raise ValueError("the trees point outside their arrays")
+        return splits, leaves, depths, classes
+
+
+def _features(sessions: Sessions, rows: int | None = None) -> np.ndarray:
+    features = np.zeros((rows or len(sessions), _WIDTH), np.int16)
+    _describe(sessions.payload, sessions.length, sessions.sizes, sessions.gaps, sessions.protocol, features)
+    return features
+
+
+def _as_full_trees(model: dict, used: np.ndarray, most_depth: int) -> State:
+    """Each tree as a complete one, in which node n has children 2n and 2n + 1."""
+    count = len(model["trees"])
+    splits = np.zeros((count, 1 << most_depth, 2), np.int16)  # feature, and least value to go right
+    splits[..., 1] = _LARGEST + 1
+    leaves, depths = np.zeros((count, 1 << most_depth), np.float32), np.zeros(count, np.uint8)
+    for number, tree in enumerate(model["trees"]):
+        waiting, ends = [(0, 1)], []
+        for node, place in waiting:
+            value = tree["split_conditions"][node]
+            if tree["left_children"][node] < 0:
+                ends.append((place, value))
+            else:
+                splits[number, place] = used[tree["split_indices"][node]], min(np.ceil(value), _LARGEST + 1)
+                waiting += [(tree["left_children"][node], 2 * place), (tree["right_children"][node], 2 * place + 1)]
+        depths[number] = depth = max(place for place, _ in ends).bit_length() - 1
+        for place, value in ends:  # below a shallow leaf, every row goes left
+            leaves[number, (place << depth + 1 - place.bit_length()) - (1 << depth)] = value
+    return {"splits": splits, "leaves": leaves, "depths": depths, "classes": np.array(model["tree_info"], np.uint32)}
+
+
+@kernel
+def _describe(
+    payload: np.ndarray, lengths: np.ndarray, sizes: np.ndarray, gaps: np.ndarray, protocols: np.ndarray, features: np.ndarray
+) -> None:
+    for row in range(len(payload)):
+        data, out = payload[row], features[row]
+        for place in range(PAYLOAD_BYTES):
+            out[place] = data[place]
+        for place in range(lengths[row]):
+            out[np.uint64(_HISTOGRAM + data[place])] += 1
+        count = sent = received = 0
+        while count < SIZED_PACKETS and sizes[row, count]:
+            size = sizes[row, count]
+            out[_SIZES + count] = min(max(size, -_LARGEST), _LARGEST)
+            out[_GAPS + count] = int(16 * np.log2(1 + gaps[row, count] * 1e5))
+            count, sent, received = count + 1, sent + max(size, 0), received - min(size, 0)
+        distinct = 0
+        for value in range(256):
+            distinct += out[_HISTOGRAM + value] > 0
+        out[_SUMMARY], out[_SUMMARY + 1], out[_SUMMARY + 2] = lengths[row], protocols[row], count
+        out[_SUMMARY + 3], out[_SUMMARY + 4] = min(sent, _LARGEST), min(received, _LARGEST)
+        out[_SUMMARY + 5] = distinct
+
+
+@kernel
+def _walk(
+    features: np.ndarray, splits: np.ndarray, leaves: np.ndarray, depths: np.ndarray, classes: np.ndarray, scores: np.ndarray, nodes: np.ndarray
+) -> None:
+    for start in range(0, len(features), _BLOCK):
+        block = features[start : start + _BLOCK]
+        for tree in range(len(depths)):
+            split, leaf, total = splits[tree], leaves[tree], scores[classes[tree], start : start + _BLOCK]
+            for row in range(_BLOCK):
+                nodes[row] = 1
+            for _ in range(depths[tree]):
+                for row in range(_BLOCK):
+                    node = nodes[row]
+                    nodes[row] = 2 * node + (block[row, np.uint16(split[node, 0])] >= split[node, 1])
+            first = np.uint32(1 << depths[tree])
+            for row in range(_BLOCK):
+                total[row] += leaf[np.uint32(nodes[row] - first)]
