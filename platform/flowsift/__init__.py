@@ -1,0 +1,50 @@
+"""Train, measure and serve classifiers of network traffic."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from flowsift.errors import InputError
+
+if TYPE_CHECKING:
+    from flowsift.client import Client
+    from flowsift.config import Config
+    from flowsift.estimators import EnsembleClassifier, PsoElmClassifier
+    from flowsift.workflows.classify import classify
+    from flowsift.workflows.compare import compare
+    from flowsift.workflows.demo import demo
+    from flowsift.workflows.evaluate import evaluate
+    from flowsift.workflows.listing import flows, sessions
+    from flowsift.workflows.prepare import prepare, read
+    from flowsift.workflows.registry import register, ui
+    from flowsift.workflows.serve import serve
+    from flowsift.workflows.train import train
+    from flowsift.workflows.tune import tune
+
+__version__ = "0.1.0"
+__all__ = [
+    "Client", "Config", "EnsembleClassifier", "InputError", "PsoElmClassifier", "classify", "compare", "demo",
+    "evaluate", "flows", "prepare", "read", "register", "serve", "sessions", "train", "tune", "ui",
+]  # fmt: skip
+
+# Imported on first use, so that a command loads only what it needs.
+_HOMES = {
+    "Client": "client",
+    "Config": "config",
+    "EnsembleClassifier": "estimators",
+    "PsoElmClassifier": "estimators",
+    "flows": "workflows.listing",
+    "sessions": "workflows.listing",
+    "read": "workflows.prepare",
+    "register": "workflows.registry",
+    "ui": "workflows.registry",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'flowsift' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"flowsift.{_HOMES.get(name, f'workflows.{name}')}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

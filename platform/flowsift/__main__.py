@@ -1,0 +1,3 @@
+from flowsift.cli.main import main
+
+main()

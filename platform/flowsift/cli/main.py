@@ -1,0 +1,43 @@
+"""The entry point: the list of commands, logging, and exit statuses."""
+
+import logging
+import os
+import signal
+import sys
+
+import typer
+
+from flowsift.cli import classify, compare, demo, evaluate, flows, prepare, register, serve, sessions, train, tune, ui
+from flowsift.cli.printing import printable
+from flowsift.errors import InputError
+
+BAD_INPUT = 2
+
+app = typer.Typer(
+    help="Train, measure and serve classifiers of network traffic.",
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (
+    *(demo.demo, sessions.sessions, flows.flows, prepare.prepare, train.train, tune.tune, compare.compare),
+    *(evaluate.evaluate, classify.classify, serve.serve, register.register, ui.ui),
+):
+    app.command()(command)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    log = logging.getLogger("flowsift")
+    log.addHandler(logging.StreamHandler(sys.stderr))
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as after Ctrl-C
+    try:
+        app(arguments, prog_name="flowsift")
+    except InputError as error:
+        print(f"flowsift: {printable(str(error))}", file=sys.stderr)
+        sys.exit(BAD_INPUT)
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,54 @@
+"""Shows results: as JSON for programs, or as short text for people."""
+
+import json
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from flowsift.workflows.results import Stream
+
+Result = Mapping[str, Any]
+Describe = Callable[[Result], Iterable[str]]
+
+
+def printable(text: str) -> str:
+    """Names come from files and packets, and must not steer the terminal."""
+    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
+
+
+def show(result: Result, as_json: bool, describe: Describe, *, aside: bool = False) -> None:
+    if as_json:
+        print(json.dumps(result), flush=True)
+    else:
+        print("\n".join(map(printable, describe(result))), file=sys.stderr if aside else sys.stdout, flush=True)
+
+
+def show_rows(stream: "Stream", output: str | None, as_json: bool, describe: Describe) -> None:
+    """Standard output holds the rows if no file does; with `--json`, under `records`."""
+    if as_json and output in (None, "-"):
+        from flowsift.output import records
+
+        rows = [row for table in stream.tables for row in records(table)]
+        show({"rows": len(rows), **stream.summary(), "records": rows}, True, describe)
+    else:
+        show(stream.write(output) | {"output": output}, as_json, describe, aside=output in (None, "-"))
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
+    cells = [list(header), *([printable(str(cell)) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["", *("  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in cells), ""]
+
+
+def counts(title: str, counted: Mapping[str, int]) -> list[str]:
+    return [f"{title}: {', '.join(f'{name} {count:,}' for name, count in counted.items())}"] if counted else []
+
+
+def scores(rows: Mapping[str, Result]) -> list[str]:
+    cells = [(name, f"{row['accuracy']:.2%}", f"{row['macro_f1']:.3f}", f"{row['us_per_row']:,.2f}") for name, row in rows.items()]
+    return table(("Model", "Accuracy", "Macro F1", "µs a row"), cells)
+
+
+def packets(result: Result) -> list[str]:
+    return [f"{result['rows']:,} rows from {result['packets']:,} packets", *counts("Packets not used", result["skipped_packets"])]

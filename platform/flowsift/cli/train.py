@@ -1,0 +1,30 @@
+import flowsift
+from flowsift.cli import options, printing
+
+
+def train(
+    sources: options.Sources,
+    output: options.Folder,
+    config: options.Preset = None,
+    settings: options.Settings = None,
+    seed: options.Seed = None,
+    method: options.Method = None,
+    test: options.Test = None,
+    as_json: options.Json = False,
+) -> None:
+    """Train, test, track and store a model."""
+    result = flowsift.train(sources, output, config=config, settings=settings or (), seed=seed, method=method, test=test or None)
+    printing.show(result, as_json, describe)
+
+
+def describe(result: printing.Result) -> list[str]:
+    tested = printing.scores({"flowsift": result, "xgboost": result["xgboost"]}) if result["xgboost"] else []
+    return [
+        *tested,
+        *printing.counts("Rows", result["rows"]),
+        f"Split: {result['split']}",
+        *printing.counts("Dropped", result["dropped"]),
+        *(f"Audit: {finding}" for finding in result["audit"]),
+        f"Model: {result['model']} ({len(result['classes'])} classes, {result['seconds']:.0f} s, MLflow run {result['run_id']})",
+        f"Report: {result['report']}",
+    ]

@@ -1,0 +1,1 @@
+"""Ray Train, Tune and tasks: the only Ray imports in the library."""

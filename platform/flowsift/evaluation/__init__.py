@@ -1,0 +1,1 @@
+"""Metrics, baselines, the audit, explanations and the report."""

@@ -1,0 +1,60 @@
+"""Whether new rows are distributed as the training rows were (population stability index)."""
+
+import numpy as np
+import pyarrow as pa
+
+from flowsift.arrays import to_numpy
+from flowsift.data.features import feature_matrix
+
+Profile = dict[str, dict[str, list[float]]]  # by feature: the edges of its bins, and their counts
+SHIFTED_ABOVE = 0.25  # the customary limit
+_SAMPLE = 20_000
+
+
+def profile(table: pa.Table, columns: list[str]) -> Profile:
+    described = {}
+    for name, values in _features(table, columns).items():
+        values = values[:: len(values) // _SAMPLE + 1]
+        edges = np.unique(np.quantile(values, np.linspace(0.1, 0.9, 9), method="lower"))
+        described[name] = {"edges": edges.tolist(), "counts": _counts(edges, values).tolist()}
+    return described
+
+
+class Drift:
+    def __init__(self, training: Profile, columns: list[str]) -> None:
+        self._training, self._columns = training, columns
+        self._counts: dict[str, np.ndarray] = {}
+
+    def add(self, table: pa.Table) -> None:
+        for name, values in _features(table, self._columns).items():
+            self._counts[name] = self._counts.get(name, 0) + _counts(np.array(self._training[name]["edges"]), values)
+
+    def summary(self) -> dict[str, object]:
+        indices = {}
+        for name, counts in self._counts.items():
+            before = np.array(self._training[name]["counts"])
+            old, new = ((each + 0.5) / (each + 0.5).sum() for each in (before, counts))
+            # Less what chance alone gives samples of these sizes.
+            chance = (len(counts) - 1) * (1 / before.sum() + 1 / counts.sum())
+            indices[name] = round(max(float(((new - old) * np.log(new / old)).sum()) - chance, 0), 3)
+        shifted = {name: index for name, index in sorted(indices.items(), key=lambda item: -item[1]) if index > SHIFTED_ABOVE}
+        return {"drifted": bool(shifted), "features": len(indices), "shifted": shifted}
+
+
+def _counts(edges: np.ndarray, values: np.ndarray) -> np.ndarray:
+    return np.bincount(np.searchsorted(edges, values), minlength=len(edges) + 1)
+
+
+def _features(table: pa.Table, columns: list[str]) -> dict[str, np.ndarray]:
+    if columns:
+        return dict(zip(columns, np.nan_to_num(feature_matrix(table, columns)), strict=True))
+    sizes = to_numpy(table["sizes"])
+    return {
+        "payload bytes": to_numpy(table["payload_length"]),
+        "payload packets": np.count_nonzero(sizes, axis=1),
+        "size of the first packet": sizes[:, 0],
+        "size of the second packet": sizes[:, 1],
+        "bytes sent": sizes.clip(min=0).sum(axis=1),
+        "bytes received": -sizes.clip(max=0).sum(axis=1),
+        "first payload byte": to_numpy(table["payload"])[:, 0],
+    }

@@ -1,0 +1,226 @@
+"""A trained model of either kind: the one path from rows to labels."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from flowsift.arrays import factorize, pick, to_arrow
+from flowsift.capture.sessions import VIEW_COLUMNS
+from flowsift.config import Config
+from flowsift.data.dialects import IDENTIFIERS, Dialect
+from flowsift.data.features import check_table, feature_matrix
+from flowsift.data.reading import Rows
+from flowsift.data.refine import NO_HANDSHAKE
+from flowsift.data.views import Sessions
+from flowsift.elm.network import Elm
+from flowsift.elm.novelty import FlowNovelty
+from flowsift.ensemble.novelty import SessionNovelty
+from flowsift.ensemble.routing import Ensemble
+from flowsift.errors import InputError
+from flowsift.prediction import Prediction, in_parallel
+
+Inputs = TypeVar("Inputs")
+NO_VIEW = "no expert can read what was captured of it"
+_SESSIONS_AT_ONCE = 512
+
+
+@dataclass
+class Verdicts:
+    """For some rows that could be judged: class indices, and what goes with them."""
+
+    labels: np.ndarray  # -1 if no expert could judge the row
+    confidence: np.ndarray
+    unknown: np.ndarray
+    expert: np.ndarray
+
+    def __getitem__(self, rows: slice) -> "Verdicts":
+        return Verdicts(*(column[rows] for column in vars(self).values()))
+
+
+@dataclass
+class Prepared(Generic[Inputs]):
+    """Rows that have been checked and are ready to be judged."""
+
+    identity: pa.Table  # the columns that tell a user which row is which
+    reasons: list[str]
+    reason_of: np.ndarray  # 0 for the rows in `inputs`
+    inputs: Inputs
+
+
+@dataclass
+class Model(ABC, Generic[Inputs]):
+    method: ClassVar[str]
+    config: Config
+    classes: list[str]
+    facts: dict[str, Any]  # how it was trained and what it scored
+    version: str
+
+    @property
+    def dialect(self) -> Dialect | None:
+        return None
+
+    @abstractmethod
+    def check(self, rows: Rows) -> None:
+        """Refuse rows of another kind."""
+
+    @abstractmethod
+    def inputs(self, table: pa.Table) -> Inputs: ...
+
+    @abstractmethod
+    def join(self, parts: list[Inputs]) -> Inputs: ...
+
+    @abstractmethod
+    def predict(self, table: pa.Table) -> Prediction:
+        """From loaded rows to probabilities."""
+
+    @abstractmethod
+    def judge(self, inputs: Inputs) -> Verdicts: ...
+
+    @abstractmethod
+    def _identity(self, table: pa.Table) -> pa.Table: ...
+
+    def prepare(self, rows: Rows) -> Prepared[Inputs]:
+        self.check(rows)
+        found, found_of = factorize(rows.table["dropped"])
+        # A session caught mid-stream is not trained on, but still gets a label.
+        reasons = ["", *(reason for reason in found if reason not in ("", NO_HANDSHAKE))]
+        reason_of = np.array([reasons.index(reason) if reason in reasons else 0 for reason in found])[found_of]
+        judged = rows.table.filter(to_arrow(reason_of == 0)) if reason_of.any() else rows.table
+        return Prepared(self._identity(rows.table), reasons, reason_of, self.inputs(judged))
+
+    def finish(self, prepared: Prepared[Inputs], verdicts: Verdicts, notes: dict[str, list[str]] | None = None) -> pa.Table:
+        """Every row, with its verdict or the reason that it has none."""
+        judged, reason_of = prepared.reason_of == 0, prepared.reason_of.copy()
+
+        def spread(values: np.ndarray, otherwise: int) -> np.ndarray:
+            everyone = np.full(len(judged), otherwise, values.dtype)
+            everyone[judged] = values
+            return everyone
+
+        labels = spread(verdicts.labels, -1)
+        reason_of[judged & (labels < 0)] = len(prepared.reasons)
+        columns = {
+            "label": pick(["", *self.classes], labels + 1),
+            "confidence": to_arrow(spread(verdicts.confidence, 0), labels >= 0),
+            **self._expert_column(spread(verdicts.expert, -1)),
+            "unknown": to_arrow(spread(verdicts.unknown, False)),
+            "reason": pick([*prepared.reasons, NO_VIEW], reason_of),
+        }
+        for name, values in (notes or {}).items():
+            columns[name] = pick(["", *values], spread(np.arange(1, len(values) + 1), 0))
+        identity = prepared.identity
+        return pa.table([*identity.columns, *columns.values()], [*identity.column_names, *columns])
+
+    def classify(self, rows: Rows) -> pa.Table:
+        prepared = self.prepare(rows)
+        return self.finish(prepared, self.judge(prepared.inputs))
+
+    def _expert_column(self, experts: np.ndarray) -> dict[str, pa.Array]:
+        return {}
+
+
+def _verdicts(prediction: Prediction, labels: np.ndarray, unknown: np.ndarray) -> Verdicts:
+    expert = np.zeros(len(labels), np.int64) if prediction.expert is None else prediction.expert
+    confidence = prediction.probabilities[np.arange(len(labels)), labels].astype(np.float64).round(4)
+    return Verdicts(np.where(expert < 0, -1, labels), confidence, unknown & (expert >= 0), expert)
+
+
+@dataclass
+class SessionModel(Model[Sessions]):
+    method = "ensemble"
+    ensemble: Ensemble
+    novelty: SessionNovelty
+
+    def check(self, rows: Rows) -> None:
+        if rows.dialect:
+            raise InputError(f"{rows.table['file'][0]}: this is a flow table, but the model classifies the sessions of captures")
+
+    def inputs(self, table: pa.Table) -> Sessions:
+        return Sessions.from_table(table, self.config.mask, heads=self.ensemble.reads_heads)
+
+    def join(self, parts: list[Sessions]) -> Sessions:
+        return Sessions.concatenate(parts)
+
+    def predict(self, table: pa.Table) -> Prediction:
+        parts = self._in_chunks(lambda rows: self.ensemble.predict(self.inputs(table[rows])), len(table))
+        return Prediction(*(np.concatenate([getattr(part, name) for part in parts]) for name in ("probabilities", "expert")))
+
+    def judge(self, inputs: Sessions, chosen: np.ndarray | None = None) -> Verdicts:
+        """`chosen` gives each row's expert, if the selector has run elsewhere."""
+
+        def judge_some(rows: slice) -> Verdicts:
+            sessions = inputs[rows]
+            routes = self.ensemble.choose(sessions) if chosen is None else chosen[rows]
+            prediction = Prediction(self.ensemble.answer(sessions, routes), routes)
+            labels = prediction.labels
+            return _verdicts(prediction, labels, self.novelty.is_unknown(sessions, labels))
+
+        columns = zip(*(vars(part).values() for part in self._in_chunks(judge_some, len(inputs))), strict=True)
+        return Verdicts(*map(np.concatenate, columns))
+
+    def _in_chunks(self, work: Any, rows: int) -> Any:
+        # torch has threads of its own.
+        return in_parallel(work, rows, max(rows, 1) if self.ensemble.has_networks else _SESSIONS_AT_ONCE)
+
+    def _identity(self, table: pa.Table) -> pa.Table:
+        hidden = {*VIEW_COLUMNS, "dropped", "label", "row_id", "from_capture"}
+        return table.select([name for name in table.column_names if name not in hidden])
+
+    def _expert_column(self, experts: np.ndarray) -> dict[str, pa.Array]:
+        return {"expert": pick(["", *(route.name for route in self.ensemble.routes)], experts + 1)}
+
+
+@dataclass
+class FlowModel(Model[np.ndarray]):
+    method = "elm"
+    elm: Elm
+    novelty: FlowNovelty
+    columns: list[str]
+    trained_on: Dialect
+
+    @property
+    def dialect(self) -> Dialect:
+        return self.trained_on
+
+    def check(self, rows: Rows) -> None:
+        check_table(rows, self.dialect, self.columns, self.config.data, "the model")
+
+    def inputs(self, table: pa.Table) -> np.ndarray:
+        return feature_matrix(table, self.columns)
+
+    def join(self, parts: list[np.ndarray]) -> np.ndarray:
+        return np.concatenate(parts, axis=1)
+
+    def predict(self, table: pa.Table) -> Prediction:
+        return self.elm.predict(self.inputs(table))
+
+    def judge(self, inputs: np.ndarray) -> Verdicts:
+        prediction = self.elm.predict(inputs)
+        labels = prediction.labels
+        flags = in_parallel(lambda rows: self.novelty.is_unknown(self.elm.scale(inputs[:, rows]), labels[rows]), len(labels), 4096)
+        return _verdicts(prediction, labels, np.concatenate(flags))
+
+    def _identity(self, table: pa.Table) -> pa.Table:
+        present = set(table.column_names)
+        columns = {name: table[name] for name in ("file", "row", *IDENTIFIERS) if name in present}
+        return pa.table({name: _whole_numbers(column) if name in NUMERIC_IDENTIFIERS else column for name, column in columns.items()})
+
+
+NUMERIC_IDENTIFIERS = ("Src Port", "Dst Port", "Protocol")
+
+
+def whole_number(text: str | None) -> int | None:
+    digits = (text or "").removesuffix(".0")
+    return int(digits) if digits.isascii() and digits.isdigit() and len(digits) < 10 else None
+
+
+def _whole_numbers(column: pa.ChunkedArray) -> pa.Array:
+    try:
+        return column.cast(pa.int32())
+    except pa.ArrowInvalid:
+        written, index = factorize(column)
+        numbers = np.array([-1 if (number := whole_number(text)) is None else number for text in written], np.int32)[index]
+        return to_arrow(numbers, numbers >= 0)

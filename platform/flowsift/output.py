@@ -1,0 +1,91 @@
+"""Writes rows as CSV, Parquet or JSON lines, as they come."""
+
+import sys
+from collections.abc import Iterable
+from contextlib import nullcontext
+from typing import IO, Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from flowsift.arrays import factorize, pick
+from flowsift.errors import InputError
+from flowsift.storage import STDIN, Location, PathLike
+
+FORMATS = ("csv", "parquet", "jsonl")
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def write_rows(tables: Iterable[pa.Table], output: PathLike | None, columns: Iterable[str] = ()) -> int:
+    """Write to a file, which appears only when whole, or as CSV to standard output.
+
+    `columns` heads the output if there are no tables. Returns the count of rows.
+    """
+    file = None if output is None or str(output) == STDIN else Location.of(output)
+    kind = file.base_name.rpartition(".")[2].lower() if file else "csv"
+    if kind not in FORMATS or (file and file.is_folder()):
+        raise InputError(f"{file}: an output is a file whose name ends in .csv, .parquet or .jsonl")
+    rows, writer = 0, None
+    with file.create() if file else nullcontext(sys.stdout.buffer) as stream:
+        for table in tables:
+            writer = writer or _Writer(stream, kind, table.schema)
+            writer.write(table)
+            rows += len(table)
+        (writer or _Writer(stream, kind, pa.schema(dict.fromkeys(columns, pa.string())))).close()
+    return rows
+
+
+def records(table: pa.Table) -> list[dict[str, Any]]:
+    columns = [(column.cast(pa.string()) if pa.types.is_timestamp(column.type) else column).to_pylist() for column in table.columns]
+    names = table.column_names
+    return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    """The table with exactly these columns; those that it lacks are empty."""
+    if table.schema == schema:
+        return table
+    present = set(table.column_names)
+    return pa.table([table[field.name] if field.name in present else pa.nulls(len(table), field.type) for field in schema], schema=schema)
+
+
+class _Writer:
+    def __init__(self, stream: IO[bytes], kind: str, schema: pa.Schema) -> None:
+        self._stream, self._kind, self._schema = stream, kind, schema
+        if kind == "parquet":
+            import pyarrow.parquet
+
+            self._parquet = pyarrow.parquet.ParquetWriter(stream, schema, compression="zstd")
+        elif kind == "csv":
+            stream.write(f"{','.join(schema.names)}\n".encode())
+
+    def write(self, table: pa.Table) -> None:
+        table = conform(table, self._schema)
+        if self._kind == "parquet":
+            self._parquet.write_table(table)
+        elif self._kind == "csv":
+            import pyarrow.csv
+
+            safe = pa.table([_as_text(column) for column in table.columns], table.column_names)
+            pyarrow.csv.write_csv(safe, buffer := pa.BufferOutputStream(), pyarrow.csv.WriteOptions(include_header=False, batch_size=8192))
+            self._stream.write(buffer.getvalue())
+        else:
+            import orjson
+
+            self._stream.write(b"".join(orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE) for row in records(table)))
+        self._stream.flush()
+
+    def close(self) -> None:
+        if self._kind == "parquet":
+            self._parquet.close()
+
+
+def _as_text(column: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
+    """A spreadsheet would run a cell that starts like a formula, unless an apostrophe comes first."""
+    if column.type != pa.string():
+        return column
+    firsts, _ = factorize(pc.utf8_slice_codeunits(column, 0, 1))
+    if not set(firsts).intersection(_FORMULA_STARTS):
+        return column
+    values, index = factorize(column)
+    return pick([f"'{value}" if value and value != STDIN and value.startswith(_FORMULA_STARTS) else value or "" for value in values], index)

@@ -1,0 +1,74 @@
+"""`evaluate`: a model's scores on labelled rows."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from flowsift.arrays import factorize
+from flowsift.config import Overrides
+from flowsift.data import labels
+from flowsift.data.background import Background
+from flowsift.data.labelled import Census, read_labelled
+from flowsift.data.sources import Sources, describe, find_files
+from flowsift.evaluation import metrics
+from flowsift.evaluation.drift import Drift
+from flowsift.model import FlowModel
+from flowsift.storage import PathLike
+from flowsift.workflows.loading import in_batches
+from flowsift.workflows.models import open_model
+
+_UNKNOWN = "(unknown)"
+
+
+def evaluate(model: PathLike, sources: Sources, *, settings: Overrides = ()) -> dict[str, Any]:
+    """Score every usable row. A row of a class that the model lacks is right if flagged unknown."""
+    loaded, census = open_model(model, settings), Census()
+    config, classes = loaded.config, [*loaded.classes, _UNKNOWN]
+    # A model trained on folded labels needs them folded; one that was not can be scored so too.
+    is_folded = config.data.binary and not set(loaded.classes) <= {labels.BENIGN, labels.ATTACK}
+    given = np.array([labels.fold(name, config.data.benign) != labels.ATTACK for name in loaded.classes], int) if is_folded else np.arange(len(classes))
+    classes = [labels.ATTACK, labels.BENIGN, _UNKNOWN] if is_folded else classes
+    unknown = len(classes) - 1
+    matrix, flags = np.zeros((len(classes), len(classes) + 1), np.int64), np.zeros((2, 2), np.int64)
+    drift = Drift(loaded.facts["profile"], loaded.columns if isinstance(loaded, FlowModel) else [])
+    calibration, microseconds, unseen = np.zeros(10), 0.0, set[str]()
+
+    def checked() -> Iterator[pa.Table]:
+        for file in find_files(sources):
+            for rows in read_labelled(file, config, loaded.dialect, census):
+                loaded.check(rows)
+                yield rows.table
+
+    for table in in_batches(checked()):
+        table = Background(loaded.facts["background"], config.data.background).settle_table(table, census)
+        if not len(table):
+            continue
+        microseconds += metrics.timed(loaded.predict, table)[1] * len(table)
+        verdicts, (names, name_of) = loaded.judge(loaded.inputs(table)), factorize(table["label"])
+        names = [labels.fold(name, config.data.benign) for name in names] if config.data.binary else names
+        known, places = metrics.align(classes[:-1], names)
+        unseen.update(known[unknown:])
+        truth, predicted = np.minimum(places, unknown)[name_of], np.where(verdicts.labels < 0, -1, given[verdicts.labels])
+        is_new = truth == unknown
+        matrix += metrics.confusion(truth, np.where(is_new & verdicts.unknown, unknown, predicted), len(classes))
+        np.add.at(flags, (is_new.astype(int), verdicts.unknown.astype(int)), 1)
+        calibration += metrics.calibration_sums(verdicts.confidence[~is_new], (predicted == truth)[~is_new])
+        drift.add(table)
+    census.check(describe(sources), every_class=False)
+    rows, (familiar, new) = int(matrix.sum()), flags.sum(axis=1).tolist()
+    return {
+        "rows": rows,
+        **metrics.scores(matrix, classes),
+        "us_per_row": microseconds / max(rows, 1),
+        "calibration_error": None if is_folded else metrics.calibration_error(calibration, familiar),
+        "unknown": {
+            "classes": sorted(unseen),
+            "rows": new,
+            "flagged": int(flags[1, 1]) / new if new else None,
+            "false_alarms": int(flags[0, 1]) / familiar if familiar else None,
+        },
+        "drift": drift.summary(),
+        "dropped": dict(census.dropped),
+    }

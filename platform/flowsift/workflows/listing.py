@@ -1,0 +1,72 @@
+"""`sessions` and `flows`: what is in a capture."""
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from flowsift.arrays import repeated, to_arrow, to_numpy
+from flowsift.capture.packets import Tally
+from flowsift.config import ConfigSource, Overrides, load_config
+from flowsift.data.dialects import DIALECTS, FEATURES, IDENTIFIERS, Dialect, dialect_named
+from flowsift.data.reading import ONE_PACKET, SESSION_COLUMNS, capture_flows, capture_sessions
+from flowsift.data.sources import Sources, find_files
+from flowsift.prefetch import prefetched
+from flowsift.storage import Input, PathLike, open_input
+from flowsift.workflows.results import Stream
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def sessions(captures: Sources, output: PathLike | None = None, *, config: ConfigSource = None, settings: Overrides = ()) -> "pd.DataFrame":
+    """Each two-way TCP or UDP session, with why refinement would drop it."""
+    return stream_sessions(captures, config, settings).to_frame(output)
+
+
+def flows(captures: Sources, output: PathLike | None = None, *, config: ConfigSource = None, settings: Overrides = ()) -> "pd.DataFrame":
+    """CICFlowMeter's features, as the corrected meter computes them or as `data.dialect` says."""
+    return stream_flows(captures, config, settings).to_frame(output)
+
+
+def stream_sessions(captures: Sources, config: ConfigSource, settings: Overrides) -> Stream:
+    chosen = load_config(config, settings)
+    return _stream(captures, lambda source, tally: capture_sessions(source, chosen, tally, views=False), [*SESSION_COLUMNS, "dropped"])
+
+
+def stream_flows(captures: Sources, config: ConfigSource, settings: Overrides) -> Stream:
+    chosen = load_config(config, settings)
+    dialect = dialect_named(chosen.data.dialect or "corrected")
+    # Today's corrected meter stands in for its 2021 version, whose few differences are not kept.
+    dialect = DIALECTS["corrected"] if dialect.meter == "corrected" else dialect
+
+    def read(source: Input, tally: Tally) -> Iterator[pa.Table]:
+        return (_as_written_by(dialect, table, tally) for table in capture_flows(source, chosen, dialect, tally))
+
+    return _stream(captures, read, [*IDENTIFIERS, *dialect.spellings.values(), "Label"])
+
+
+def _as_written_by(dialect: Dialect, table: pa.Table, tally: Tally) -> pa.Table:
+    if dialect.meter == "original":
+        lone = to_numpy(table["Total Fwd Packet"]) + to_numpy(table["Total Bwd packets"]) == 1
+        tally.skip(ONE_PACKET, np.count_nonzero(lone))
+        table = table.filter(to_arrow(~lone))
+    present = set(FEATURES)
+    headings = [name for name in table.column_names if name in present and name in dialect.spellings]
+    columns = {name: table[name] for name in IDENTIFIERS} | {dialect.spellings[name]: table[dialect.meaning(name)] for name in headings}
+    return pa.table(columns | {"Label": repeated("NeedManualLabel", len(table))})
+
+
+def _stream(captures: Sources, read: Callable[[Input, Tally], Iterator[pa.Table]], columns: list[str]) -> Stream:
+    files, tally = find_files(captures), Tally()
+
+    def tables() -> Iterator[pa.Table]:
+        for file in files:
+            with open_input(file.location) as source:
+                yield from read(source, tally)
+
+    def summary() -> dict[str, Any]:
+        return {"packets": tally.packets, "skipped_packets": dict(tally.skipped)}
+
+    return Stream(prefetched(tables()) if all(file.kind for file in files) else tables(), columns, summary)

@@ -1,0 +1,65 @@
+"""`prepare`: store a data set; and `read`, the same rows as a DataFrame."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from flowsift.cluster import connection
+from flowsift.config import Config, ConfigSource, Method, Overrides, load_config
+from flowsift.data.sources import SourceFile, Sources, describe, find_files
+from flowsift.data.stored import Stored, publish, store_file
+from flowsift.errors import InputError
+from flowsift.folders import check_output, manifest_of
+from flowsift.prediction import threads
+from flowsift.progress import bar
+from flowsift.storage import Location, PathLike
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_WORTH_RAY_BYTES = 4 << 30  # below this, starting Ray takes longer than it saves
+
+
+def prepare(
+    sources: Sources, output: PathLike, *, config: ConfigSource = None, settings: Overrides = (), method: Method | None = None
+) -> dict[str, Any]:
+    """Read, refine and label the sources into a data set. Run again, it skips finished files."""
+    chosen, folder = load_config(config, settings, method=method), Location.of(output)
+    check_output(folder)
+    files = [file for file in find_files(sources) if not f"{file.location.path}/".startswith(f"{folder.path}/")]
+    if not files:
+        raise InputError(f"{folder}: the output cannot hold its own sources")
+    parts: dict[int, Stored] = {}
+    with bar("Reading", len(files)) as advance:
+        for place, part in _store_all(files, chosen, folder):
+            parts[place] = part
+            advance(files[place].location.base_name)
+    try:
+        summary = publish(folder, [parts[place] for place in sorted(parts)], chosen, describe(sources))
+    except InputError:
+        if not manifest_of(folder, "dataset").exists():
+            (folder / "shards").remove_folder()
+        raise
+    return summary | {"dataset": folder.name, "resumed": sum(part.was_finished for part in parts.values())}
+
+
+def read(sources: Sources, *, config: ConfigSource = None, settings: Overrides = (), method: Method | None = None) -> "pd.DataFrame":
+    """The rows that `train` would use, for the scikit-learn estimators: inputs, `file` and `label`."""
+    from flowsift.arrays import pick
+    from flowsift.workflows.loading import load
+
+    data = load(sources, load_config(config, settings, method=method)).data
+    table = data.table.drop_columns(["label", "dropped", "from_capture", "row_id"])
+    table = table.select(["file", *data.columns]) if data.dialect else table
+    return table.append_column("label", pick(data.classes, data.labels)).to_pandas()
+
+
+def _store_all(files: list[SourceFile], config: Config, folder: Location) -> Iterator[tuple[int, Stored]]:
+    is_large = threads() > 1 and len(files) > 1 and sum(file.location.info().size or 0 for file in files) > _WORTH_RAY_BYTES
+    wants_ray = connection.is_configured() or is_large or (config.cluster.workers or 1) > 1
+    if not wants_ray or config.cluster.workers == 1 or not all(file.kind for file in files):
+        yield from enumerate(store_file(file, config, folder) for file in files)
+        return
+    with connection.connected():
+        from flowsift.cluster.tasks import run_each
+
+        yield from run_each(store_file, files, config, folder, retries=config.cluster.retries)

@@ -1,0 +1,42 @@
+"""`register` and `ui`: MLflow's model registry and its pages."""
+
+import os
+import signal
+import subprocess
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from flowsift import tracking
+from flowsift.errors import InputError
+from flowsift.ports import check_free
+from flowsift.storage import PathLike
+from flowsift.workflows.models import fetch
+
+
+def register(model: PathLike, name: str, *, alias: str | None = None) -> dict[str, Any]:
+    """Add a model to the registry, so that `models:/NAME@ALIAS` names it."""
+    packed = fetch(model)
+    run_id = packed.manifest["training"].get("run_id")
+    if not tracking.holds_model(run_id, packed):  # it was trained against another store
+        with tracking.start_run(name) as run:
+            run.log_model(packed)
+            run_id = run.id
+    version = tracking.register_run(run_id, name, alias)
+    return {"name": name, "version": version, "uri": f"models:/{name}@{alias}" if alias else f"models:/{name}/{version}"}
+
+
+def ui(port: int = 5000, *, on_start: Callable[[dict[str, Any]], None] = lambda started: None) -> None:
+    """Serve MLflow's UI on loopback until interrupted."""
+    if tracking.tracking_uri().startswith(("http:", "https:")):
+        raise InputError("MLFLOW_TRACKING_URI names a server, which has its own UI: open that address")
+    check_free("127.0.0.1", port)
+    command, environment = tracking.ui_command(port)
+    on_start({"url": f"http://127.0.0.1:{port}"})
+    with subprocess.Popen(command, env=environment, stdout=2, start_new_session=True) as server:
+        try:
+            if server.wait():
+                raise InputError(f"MLflow's server stopped with status {server.returncode}")
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(server.pid, signal.SIGKILL)
