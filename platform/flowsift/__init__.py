@@ -11,12 +11,12 @@ if TYPE_CHECKING:
     from flowsift.estimators import EnsembleClassifier, PsoElmClassifier
     from flowsift.workflows.classify import classify
     from flowsift.workflows.compare import compare
-    from flowsift.workflows.demo import demo
+    from flowsift_serving.demo import demo
     from flowsift.workflows.evaluate import evaluate
     from flowsift.workflows.listing import flows, sessions
     from flowsift.workflows.prepare import prepare, read
     from flowsift.workflows.registry import register, ui
-    from flowsift.workflows.serve import serve
+    from flowsift_serving.launch import serve
     from flowsift.workflows.train import train
     from flowsift.workflows.tune import tune
 
@@ -28,22 +28,24 @@ __all__ = [
 
 # Imported on first use, so that a command loads only what it needs.
 _HOMES = {
-    "Client": "client",
-    "Config": "config",
-    "EnsembleClassifier": "estimators",
-    "PsoElmClassifier": "estimators",
-    "flows": "workflows.listing",
-    "sessions": "workflows.listing",
-    "read": "workflows.prepare",
-    "register": "workflows.registry",
-    "ui": "workflows.registry",
+    "Client": "flowsift.client",
+    "Config": "flowsift.config",
+    "EnsembleClassifier": "flowsift.estimators",
+    "PsoElmClassifier": "flowsift.estimators",
+    "demo": "flowsift_serving.demo",
+    "flows": "flowsift.workflows.listing",
+    "read": "flowsift.workflows.prepare",
+    "register": "flowsift.workflows.registry",
+    "serve": "flowsift_serving.launch",
+    "sessions": "flowsift.workflows.listing",
+    "ui": "flowsift.workflows.registry",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'flowsift' has no attribute '{name}'")
-    return getattr(importlib.import_module(f"flowsift.{_HOMES.get(name, f'workflows.{name}')}"), name)
+    return getattr(importlib.import_module(_HOMES.get(name, f"flowsift.workflows.{name}")), name)
 
 
 def __dir__() -> list[str]:

@@ -159,11 +159,11 @@ class Config(Settings):
 
     def updated(self, overrides: Overrides, origin: str = "settings") -> "Config":
         """A copy with changes: nested or dotted keys, or `key=value` texts with YAML values."""
-        changes = flatten(overrides) if isinstance(overrides, Mapping) else dict(map(_parse, overrides))
+        changes = as_mapping(overrides)
         if not changes:
             return self
         tree = self.model_dump()
-        for path, value in flatten(changes).items():
+        for path, value in changes.items():
             *groups, last = path.split(".")
             branch = tree
             for depth, group in enumerate(groups):
@@ -174,6 +174,13 @@ class Config(Settings):
                     raise InputError(f"{origin}: {_unknown(path, self)}")
             branch[last] = copy.deepcopy(value)
         return validate(Config, tree, origin)
+
+
+def as_mapping(overrides: Overrides) -> dict[str, Any]:
+    """Overrides in any form, under dotted keys."""
+    if isinstance(overrides, Mapping):
+        return flatten(overrides)
+    return flatten(dict(map(_parse, [overrides] if isinstance(overrides, str) else overrides)))
 
 
 def validate(kind: type[BaseModel], values: Any, origin: str) -> Any:

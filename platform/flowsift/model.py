@@ -70,6 +70,10 @@ class Model(ABC, Generic[Inputs]):
     def inputs(self, table: pa.Table) -> Inputs: ...
 
     @abstractmethod
+    def made_up(self, rows: int) -> Inputs:
+        """Inputs that run every part of the model."""
+
+    @abstractmethod
     def join(self, parts: list[Inputs]) -> Inputs: ...
 
     @abstractmethod
@@ -141,6 +145,9 @@ class SessionModel(Model[Sessions]):
     def inputs(self, table: pa.Table) -> Sessions:
         return Sessions.from_table(table, self.config.mask, heads=self.ensemble.reads_heads)
 
+    def made_up(self, rows: int) -> Sessions:
+        return Sessions.made_up(rows)
+
     def join(self, parts: list[Sessions]) -> Sessions:
         return Sessions.concatenate(parts)
 
@@ -190,6 +197,9 @@ class FlowModel(Model[np.ndarray]):
 
     def inputs(self, table: pa.Table) -> np.ndarray:
         return feature_matrix(table, self.columns)
+
+    def made_up(self, rows: int) -> np.ndarray:
+        return np.zeros((len(self.columns), rows), np.float32)
 
     def join(self, parts: list[np.ndarray]) -> np.ndarray:
         return np.concatenate(parts, axis=1)

@@ -11,7 +11,6 @@ import numpy as np
 from flowsift.checkpoint import Checkpoint
 from flowsift.config import Config, Overrides, flatten
 from flowsift.data.dialects import DIALECTS
-from flowsift.data.views import Sessions
 from flowsift.elm.network import Elm
 from flowsift.elm.novelty import FlowNovelty
 from flowsift.ensemble.novelty import SessionNovelty
@@ -96,13 +95,10 @@ def load_model(folder: Location, overrides: Overrides = ()) -> Model:
 def warm_up(model: Model, origin: Location) -> None:
     """Run every part of a model once, so that it is compiled, loaded and known to work."""
     with damage_reported(origin, "model"):
+        model.judge(model.made_up(1))
         if isinstance(model, SessionModel):
             routes = np.arange(len(model.ensemble.routes))
-            sessions = Sessions.made_up(len(routes))
-            model.judge(sessions)
-            model.judge(sessions, routes)
-        elif isinstance(model, FlowModel):
-            model.judge(np.zeros((len(model.columns), 1), np.float32))
+            model.judge(model.made_up(len(routes)), routes)
 
 
 def _names(folder: Location, file: Location) -> bool:

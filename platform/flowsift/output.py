@@ -25,13 +25,21 @@ def write_rows(tables: Iterable[pa.Table], output: PathLike | None, columns: Ite
     kind = file.base_name.rpartition(".")[2].lower() if file else "csv"
     if kind not in FORMATS or (file and file.is_folder()):
         raise InputError(f"{file}: an output is a file whose name ends in .csv, .parquet or .jsonl")
-    rows, writer = 0, None
     with file.create() if file else nullcontext(sys.stdout.buffer) as stream:
+        return write_stream(tables, stream, kind, columns)
+
+
+def write_stream(tables: Iterable[pa.Table], stream: IO[bytes], kind: str, columns: Iterable[str] = ()) -> int:
+    rows, writer = 0, None
+    try:
         for table in tables:
             writer = writer or _Writer(stream, kind, table.schema)
             writer.write(table)
             rows += len(table)
-        (writer or _Writer(stream, kind, pa.schema(dict.fromkeys(columns, pa.string())))).close()
+        writer = writer or _Writer(stream, kind, pa.schema(dict.fromkeys(columns, pa.string())))
+    finally:
+        if writer:
+            writer.close()
     return rows
 
 

@@ -144,6 +144,7 @@ class Input:
 
     name: str
     stream: Any
+    is_compressed: bool = False
     piped: bool = False  # bytes arrive over time, and `select` can wait for them
     drained: bool = False  # the bytes that `head` looked at have been read
 
@@ -152,12 +153,17 @@ class Input:
         head = raw.peek(8)
         for magic, decompress in _DECOMPRESSORS.items():
             if head.startswith(magic):
-                return cls(name, decompress(raw))
+                return cls(name, decompress(raw), is_compressed=True)
         return cls(name, raw, piped=not raw.seekable())
 
     @classmethod
     def of_bytes(cls, name: str, content: bytes) -> "Input":
         return cls.of_stream(name, io.BufferedReader(io.BytesIO(content)))
+
+    @classmethod
+    def plain(cls, name: str, content: bytes) -> "Input":
+        """These bytes as they are, compressed or not."""
+        return cls(name, io.BufferedReader(io.BytesIO(content)))
 
     def head(self) -> bytes:
         """The first bytes, left unread."""
@@ -168,11 +174,18 @@ class Input:
 
 
 @contextmanager
-def open_input(source: PathLike | Location) -> Iterator[Input]:
-    """Open a file, or standard input for "-". Compression is recognised by content."""
+def open_raw(source: PathLike | Location) -> Iterator[tuple[str, IO[bytes]]]:
+    """The name and the bytes of a file, or of standard input for "-"."""
     if str(source) == STDIN:
-        yield Input.of_stream(STDIN, sys.stdin.buffer)
+        yield STDIN, sys.stdin.buffer
         return
     location = Location.of(source)
     with location.open() as raw:
-        yield Input.of_stream(location.name, raw)
+        yield location.name, raw
+
+
+@contextmanager
+def open_input(source: PathLike | Location) -> Iterator[Input]:
+    """As `open_raw`, decompressed. Compression is recognised by content."""
+    with open_raw(source) as (name, raw):
+        yield Input.of_stream(name, raw)

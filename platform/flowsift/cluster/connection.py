@@ -33,7 +33,11 @@ _TOKEN = secrets.token_hex(32)  # Ray reads it once a process, and so writes non
 def is_configured() -> bool:
     """Whether work belongs on a cluster that exists already."""
     has_joined = "ray" in sys.modules and sys.modules["ray"].is_initialized()
-    return has_joined or os.environ.get("RAY_ADDRESS", "") not in ("", "local")
+    return has_joined or has_address()
+
+
+def has_address() -> bool:
+    return os.environ.get("RAY_ADDRESS", "") not in ("", "local")
 
 
 @contextmanager

@@ -1,9 +1,12 @@
 """Decides which columns of a table are features, the label, or neither."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from flowsift.data.dialects import HEADINGS, IDENTIFIERS, squash
+import numpy as np
+
+from flowsift.data.dialects import DIALECTS, HEADINGS, IDENTIFIERS, Dialect, recognise, squash
 from flowsift.errors import InputError, suggestion
 
 # In order of preference. Those not chosen are derived from the label, and left out.
@@ -21,10 +24,14 @@ RESERVED = ("file", "row", "label", "dropped", "row_id", "from_capture")
 class Layout:
     """The role of each column of one file."""
 
-    header: list[str]
+    header: tuple[str, ...]
     names: list[str]  # our name for each column: a schema heading, `label`, its own, or ""
     numeric: list[str]  # the names that may be features
     is_cic: bool
+
+    def dialect(self, values: Callable[[str], np.ndarray], expected: Dialect | None) -> Dialect:
+        """`values` gives a column's first values by its heading, or none if it is absent."""
+        return recognise(self.header, values, expected) if self.is_cic else DIALECTS["other"]
 
 
 def own_name(column: str) -> str:
@@ -63,7 +70,7 @@ def lay_out(file: str, header: list[str], is_numeric: list[bool], label_column: 
     numbers = [name for name, number in zip(names, is_numeric, strict=True) if number and name]
     others = [name for name in numbers if name not in known and not is_identifying(name)]
     numeric = [name for name in names if name in known or name in others]
-    return Layout(header, names, numeric, is_cic=len(known) > len(others))
+    return Layout(tuple(header), names, numeric, is_cic=len(known) > len(others))
 
 
 def _words(column: str) -> list[str]:

@@ -5,8 +5,9 @@ is one way of computing them, which several dialects can share.
 """
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 import numpy as np
 
@@ -103,6 +104,9 @@ class Dialect:
     flag_order: tuple[str, ...] = ()
     counts_padding: bool = False
 
+    def __hash__(self) -> int:
+        return hash(self.name)
+
     def meaning(self, heading: str) -> str:
         """What the column under one of the schema's headings really holds."""
         if self.flag_order and heading in _FLAGS:
@@ -170,32 +174,35 @@ def dialect_named(name: str) -> Dialect:
     return DIALECTS[name]
 
 
-def recognise(header: Iterable[str], values: Mapping[str, np.ndarray], expected: Dialect | None) -> Dialect:
-    """The dialect of a CICFlowMeter table, from its names and, by heading, its first values.
+def recognise(header: tuple[str, ...], values: Callable[[str], np.ndarray], expected: Dialect | None) -> Dialect:
+    """The dialect of a CICFlowMeter table, from its names and its first values by heading.
 
     Where these leave a choice, as a few selected columns do, `expected` settles it.
     """
+    names, fitting = _spelt_like(header)
+    evidence = []
+    if "ids2018" in fitting:
+        # The package has an order of its own, and measures whole frames, which are never empty.
+        shortest = values("Packet Length Min")
+        never_empty = len(shortest) >= 50 and np.nanmin(shortest) >= 40 and "src_ip" in header
+        evidence = ["python"] if never_empty or "flowduration,flowbytss" in ",".join(names) else []
+    elif "cicids2017" in fitting:
+        # The first packet's PSH flag is written twice, which shows the order of the flags.
+        pushed = values("Fwd PSH Flags") == 1
+        for name, heading in (("cicids2017", _FLAGS[1]), ("ddos2019", _FLAGS[2])):
+            if pushed.any() and np.array_equal(values(heading) == 1, pushed):
+                evidence.append(name)
+        if not evidence and ("simillarhttp" in names or "inbound" in names):
+            evidence = ["ddos2019"]
+    fitting = evidence or fitting
+    return expected if expected and expected.name in fitting else DIALECTS[fitting[0]]
+
+
+@lru_cache(maxsize=64)
+def _spelt_like(header: tuple[str, ...]) -> tuple[list[str], list[str]]:
+    """The squashed names, and the dialects that spell the most of them; complete ones if any."""
     names = [squash(name) for name in header]
     spelt = {each.name: set(map(squash, each.spellings.values())) for each in DIALECTS.values()}
     most = max(len(own.intersection(names)) for own in spelt.values())
     fitting = [name for name, own in spelt.items() if len(own.intersection(names)) == most]
-    fitting = [name for name in fitting if spelt[name] <= set(names)] or fitting
-    evidence = []
-    if "ids2018" in fitting:
-        # The package has an order of its own, and measures whole frames, which are never empty.
-        own_order = "flowduration,flowbytss" in ",".join(names)
-        shortest = values.get("Packet Length Min", np.zeros(1))
-        if own_order or (len(shortest) >= 50 and np.nanmin(shortest, initial=np.inf) >= 40 and "srcip" in names):
-            return DIALECTS["python"]
-    if "cicids2017" in fitting:
-        # The first packet's PSH flag is written twice, which shows the order of the flags.
-        pushed = values.get("Fwd PSH Flags", np.zeros(0)) == 1
-        evidence = [
-            name
-            for name, heading in (("cicids2017", _FLAGS[1]), ("ddos2019", _FLAGS[2]))
-            if pushed.any() and heading in values and (values[heading][pushed] == 1).all()
-        ]
-        if not evidence and {"simillarhttp", "inbound"}.intersection(names):
-            evidence = ["ddos2019"]
-    fitting = evidence or fitting
-    return expected if expected and expected.name in fitting else DIALECTS[fitting[0]]
+    return names, [name for name in fitting if spelt[name] <= set(names)] or fitting

@@ -41,17 +41,20 @@ def choose_columns(rows: Rows, config: DataConfig) -> tuple[list[str], dict[str,
 
 def check_table(rows: Rows, dialect: Dialect, columns: list[str], config: DataConfig, owner: str) -> None:
     """Refuse rows whose columns do not mean what `owner`'s do."""
-    file = rows.table["file"][0]
+    file = str(rows.table["file"][0])
     if rows.dialect is None:
         raise InputError(f"{file}: these are sessions, but {owner} needs flows")
-    if rows.dialect.meter != dialect.meter and "other" not in (rows.dialect.meter, dialect.meter) and not config.allow_other_meter:
+    check_columns(file, rows.dialect, set(rows.table.column_names), dialect, columns, config, owner)
+
+
+def check_columns(file: str, given: Dialect, present: set[str], dialect: Dialect, columns: list[str], config: DataConfig, owner: str) -> None:
+    if given.meter != dialect.meter and "other" not in (given.meter, dialect.meter) and not config.allow_other_meter:
         raise InputError(
-            f"{file}: this table is from {METERS[rows.dialect.meter]}, but {owner} is from "
+            f"{file}: this table is from {METERS[given.meter]}, but {owner} is from "
             f"{METERS[dialect.meter]}. Their flows and columns differ in meaning. "
             "Set data.allow_other_meter=true to go on regardless."
         )
-    present = set(rows.table.column_names)
-    spelling = (dialect if rows.dialect.meter == "other" else rows.dialect).spelling
+    spelling = (dialect if given.meter == "other" else given).spelling
     if missing := [f"'{spelling(name)}'" for name in columns if name not in present]:
         more = f" and {len(missing) - 8} more" if len(missing) > 8 else ""
         raise InputError(f"{file}: missing columns that {owner} uses: {', '.join(missing[:8])}{more}")

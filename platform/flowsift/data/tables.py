@@ -1,7 +1,8 @@
-"""Reads flow tables of any size and dialect (delimited text, Parquet, JSON rows) into one schema."""
+"""Reads flow tables of any size and dialect (delimited text, Parquet, Arrow) into one schema."""
 
 import itertools
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,7 +15,7 @@ from flowsift.arrays import factorize, pick, repeated, texts, to_arrow, to_numpy
 from flowsift.config import DataConfig
 from flowsift.data.columns import Layout, lay_out
 from flowsift.data.delimited import Delimited, read_delimited
-from flowsift.data.dialects import DIALECTS, Dialect, dialect_named, recognise
+from flowsift.data.dialects import Dialect, dialect_named
 from flowsift.data.reading import Rows
 from flowsift.errors import InputError
 from flowsift.storage import Input
@@ -40,24 +41,6 @@ def read_arrow(name: str, table: pa.Table, config: DataConfig, expected: Dialect
     return _in_schema(name, layout, iter([_typed_block(name, table, layout)]), config, expected)
 
 
-def records_to_arrow(name: str, rows: Any) -> pa.Table:
-    """A table from a list of {column: value}, in which every row has the same columns."""
-    if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
-        raise InputError(f"{name}: 'rows' must be a list of objects")
-    keys = rows[0].keys() if rows else {}.keys()
-    for number, row in enumerate(rows, 1):
-        if row.keys() != keys:
-            raise InputError(f"{name}: rows 1 and {number} differ in column '{min(row.keys() ^ keys)}'")
-    columns = {}
-    for key in keys:
-        values = [row[key] for row in rows]
-        try:
-            columns[key] = pa.array(values)
-        except (pa.ArrowException, OverflowError):  # numbers beside "Infinity", say
-            columns[key] = texts(["" if value is None else str(value) for value in values])
-    return pa.table(columns)
-
-
 _Block = tuple[dict[str, Any], np.ndarray]  # columns by our names, and each row's fault
 _FAULTS = ("", SHORT_LINE, LONG_LINE, NOT_A_NUMBER)
 
@@ -70,8 +53,7 @@ def _in_schema(
         if not len(faults):
             continue
         if dialect is None:
-            numbers = {name: columns[name] for name in layout.numeric}
-            dialect = recognise(layout.header, numbers, expected) if layout.is_cic else DIALECTS["other"]
+            dialect = layout.dialect(defaultdict(lambda: np.zeros(0), columns).__getitem__, expected)
         table = {
             "file": repeated(file, len(faults)),
             "row": to_arrow(np.arange(done + 1, done + len(faults) + 1)),

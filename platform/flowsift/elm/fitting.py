@@ -71,15 +71,15 @@ def fit_elm(
         first, second = polish((first, second), inputs, truth, whole.weights, config, seed)
     elm = Elm(scaling, first, second, logarithm, sigmoid)
     validation, answers = features[:, is_validation], labels[is_validation]
-    elm.output = second * fit_scales(elm.scores(validation)[None], answers, 1.0 if config.polish_steps else 10.0)[0]
+    second = second * fit_scales(elm.scores(validation)[None], answers, 1.0 if config.polish_steps else 10.0)[0]
     if config.false_alarms:
         if benign is None or not (answers == benign).any():
             raise InputError("elm.false_alarms needs validation rows of a class named in data.benign")
         # The threshold goes into the benign class's bias, so the label stays the likeliest class.
-        scores = elm.scores(validation[:, answers == benign])
+        scores = replace(elm, output=second).scores(validation[:, answers == benign])
         margins = np.delete(scores, benign, axis=1).max(axis=1) - scores[:, benign]
-        elm.output[benign, -1] += np.quantile(margins, 1 - config.false_alarms, method="higher") + _SHIFT_MARGIN
-    return elm, curve
+        second[benign, -1] += np.quantile(margins, 1 - config.false_alarms, method="higher") + _SHIFT_MARGIN
+    return replace(elm, output=second), curve
 
 
 def _class_weights(labels: np.ndarray, power: float) -> np.ndarray:

@@ -1,6 +1,7 @@
 """A trained ELM. Matrices are features × rows, as Arrow's columns lie."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -37,7 +38,7 @@ def scale(features: np.ndarray, scaling: np.ndarray, logarithm: bool) -> np.ndar
     return scaled
 
 
-@dataclass
+@dataclass(frozen=True)
 class Elm:
     scaling: np.ndarray
     hidden: np.ndarray  # units × (features + 1), the bias last
@@ -62,17 +63,21 @@ class Elm:
     def arrays(self) -> dict[str, np.ndarray]:
         return {"scaling": self.scaling, "hidden": self.hidden, "output": self.output}
 
+    @cached_property
+    def _layers(self) -> tuple[np.ndarray, np.ndarray]:
+        inputs, units = _in_fours(len(self.scaling)), _in_fours(len(self.hidden))
+        return _padded(self.hidden, units, inputs), _padded(self.output, _in_fours(len(self.output)), units)
+
     def _forward(self, features: np.ndarray, normalise: bool) -> np.ndarray:
         features = np.require(features, np.float32, "CW")
         if len(features) != len(self.scaling):
             raise ValueError(f"{len(features)} features for a model of {len(self.scaling)}")
         result = np.empty((len(self.output), features.shape[1]), np.float32)
-        inputs, units = _in_fours(len(self.scaling)), _in_fours(len(self.hidden))
-        hidden = _padded(self.hidden, units, inputs)
-        output = _padded(self.output, _in_fours(len(self.output)), units)
+        hidden, output = self._layers
+        heights = hidden.shape[1] - 1, len(hidden), len(output)
 
         def run(rows: slice) -> None:
-            tiles = tuple(np.zeros((height, _TILE), np.float32) for height in (inputs, units, len(output)))
+            tiles = tuple(np.zeros((height, min(_TILE, len(result.T))), np.float32) for height in heights)
             options = self.logarithm, self.sigmoid, normalise
             _forward(features, rows.start, rows.stop, self.scaling, hidden, output, tiles, *options, result)
 

@@ -1,8 +1,7 @@
 """Flags sessions unlike any in training.
 
 A session is sketched by MinHash over its byte 4-grams and over its packet sizes. Its distance is
-one less the mean of the two Jaccard similarities to the nearest training session. A server name
-seen in training shrinks that distance, since an upgrade changes bytes and sizes but not servers.
+one less the mean of the two Jaccard similarities to the nearest training session.
 """
 
 from dataclasses import dataclass
@@ -10,7 +9,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from flowsift.capture.compiled import kernel
-from flowsift.data.hashing import hash_rows
 from flowsift.data.splits import balanced_sample
 from flowsift.data.views import Sessions
 from flowsift.experts.ngrams import byte_tokens
@@ -18,14 +16,12 @@ from flowsift.experts.sizes import size_tokens
 
 _BINS = 128
 _EXAMPLES = 8192
-_KNOWN_NAME_FACTOR = 0.5
 
 
 @dataclass
 class SessionNovelty:
     examples: np.ndarray  # sketches of training sessions, in the order of their classes
     starts: np.ndarray  # where each class's examples begin
-    names: np.ndarray  # hashes of the server names seen, sorted
     threshold: np.ndarray
 
     @classmethod
@@ -34,22 +30,17 @@ class SessionNovelty:
         rows = balanced_sample(labels, _EXAMPLES, np.random.default_rng(seed))
         rows = rows[np.argsort(labels[rows], kind="stable")]
         examples, starts = _sketch(sessions[rows]), np.searchsorted(labels[rows], np.arange(labels.max() + 1))
-        hashes, named = hash_rows([sessions.names]), sessions.names[:, 0] != 0
-        names, group_counts = np.unique(np.unique(np.stack([hashes, groups])[:, named], axis=1)[0], return_counts=True)
-        factors = np.where(np.isin(hashes[rows], names[group_counts > 1]), _KNOWN_NAME_FACTOR, 1)
         distances, own = np.empty(len(rows), np.float32), groups[rows].astype(np.int64)
         _nearest(examples, own, examples, own, starts[labels[rows]], np.zeros(len(rows), np.float32), distances)
         # The sample is balanced, so each row stands for its class's share.
         weights = (np.bincount(labels) / np.bincount(labels[rows]))[labels[rows]]
-        threshold = np.quantile(distances * factors, 1 - rate, method="inverted_cdf", weights=weights)
-        return cls(examples, starts, names, np.array([threshold if rate else np.inf], np.float32))
+        threshold = np.quantile(distances, 1 - rate, method="inverted_cdf", weights=weights)
+        return cls(examples, starts, np.array([threshold if rate else np.inf], np.float32))
 
     def is_unknown(self, sessions: Sessions, labels: np.ndarray) -> np.ndarray:
         if self.examples.shape[1:] != (2, _BINS):
             raise ValueError("the sketches have the wrong shape")
-        hashes = hash_rows([sessions.names])
-        is_known_name = np.searchsorted(self.names, hashes, "right") > np.searchsorted(self.names, hashes)
-        limits = (self.threshold / np.where(is_known_name, _KNOWN_NAME_FACTOR, 1)).astype(np.float32)
+        limits = self.threshold.repeat(len(sessions))
         distances, nobody = np.empty(len(sessions), np.float32), np.full(len(sessions), -1)
         _nearest(_sketch(sessions), nobody, self.examples, np.zeros(len(self.examples), np.int64), self.starts[labels], limits, distances)
         return distances > limits

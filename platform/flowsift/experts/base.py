@@ -47,6 +47,7 @@ class NetworkExpert(Expert):
     """A torch module, trained together with the selector."""
 
     rows_at_once: ClassVar[int] = 64
+    device = "cpu"
 
     @abstractmethod
     def inputs(self, sessions: Sessions) -> np.ndarray:
@@ -59,9 +60,11 @@ class NetworkExpert(Expert):
     def scores(self, sessions: Sessions) -> np.ndarray:
         import torch
 
+        if not len(sessions):
+            return np.zeros((0, self.n_classes), np.float32)
         with torch.inference_mode():
-            batches = torch.tensor(self.inputs(sessions)).split(self.rows_at_once)
-            return torch.cat([self._trained(batch) for batch in batches]).numpy()
+            batches = torch.tensor(self.inputs(sessions), device=self.device).split(self.rows_at_once)
+            return torch.cat([self._trained(batch) for batch in batches]).cpu().numpy()
 
     @cached_property
     def _trained(self) -> "nn.Module":
@@ -69,4 +72,4 @@ class NetworkExpert(Expert):
 
         module = self.build().eval()
         module.load_state_dict({name: torch.tensor(value) for name, value in self.state.items()})
-        return module
+        return module.to(self.device)

@@ -11,11 +11,11 @@ from flowsift.capture.packets import Tally
 from flowsift.config import Overrides
 from flowsift.data import labels
 from flowsift.data.dialects import IDENTIFIERS
-from flowsift.data.reading import SESSION_COLUMNS, Rows, read_file
+from flowsift.data.reading import SESSION_COLUMNS, read_file
 from flowsift.data.sources import Sources, find_files
 from flowsift.errors import InputError
 from flowsift.evaluation.summary import Summary
-from flowsift.model import NUMERIC_IDENTIFIERS, Model
+from flowsift.model import NUMERIC_IDENTIFIERS, Model, Prepared, Verdicts
 from flowsift.output import conform
 from flowsift.prefetch import prefetched
 from flowsift.storage import PathLike
@@ -64,7 +64,8 @@ def stream_labels(model: PathLike, inputs: Any, explain: bool, server: str | Non
 
     def tables() -> Iterator[pa.Table]:
         for rows in parts:
-            table = label_rows(loaded, rows, explain)
+            prepared = loaded.prepare(rows)
+            table = finish(loaded, prepared, loaded.judge(prepared.inputs), explain)
             summary.add(table, _volumes(rows.table))
             yield _with_every_identifier(table) if is_mixed and loaded.dialect else table
 
@@ -72,9 +73,8 @@ def stream_labels(model: PathLike, inputs: Any, explain: bool, server: str | Non
     return Stream(tables(), identity + _VERDICT_COLUMNS, lambda: summary.result() | {"skipped_packets": dict(tally.skipped)})
 
 
-def label_rows(model: Model, rows: Rows, explain: bool) -> pa.Table:
-    prepared = model.prepare(rows)
-    verdicts, notes = model.judge(prepared.inputs), None
+def finish(model: Model, prepared: Prepared, verdicts: Verdicts, explain: bool) -> pa.Table:
+    notes = None
     if explain:
         from flowsift.evaluation import explain as explaining
 

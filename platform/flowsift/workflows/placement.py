@@ -29,7 +29,8 @@ def placed(config: Config, output: Location, key: str, hooks: Hooks) -> Iterator
     cluster, is_ensemble = config.cluster, config.method == "ensemble"
     local_gpus = 0 if cluster.gpus == 0 else torch.cuda.device_count()
     is_alone = cluster.workers == 1 or (is_ensemble and cluster.workers is None and local_gpus <= 1)
-    if is_alone and not connection.is_configured() and (cluster.gpus or 0) <= local_gpus:
+    # On someone's cluster the driver's node may have no CPU to spare, so the work goes to Ray.
+    if is_alone and not connection.has_address() and (cluster.gpus or 0) <= local_gpus:
         from flowsift.elm.fitness import Scorer
 
         folder, device = scratch_folder(config, output, key), "cuda" if local_gpus else "cpu"

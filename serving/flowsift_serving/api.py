@@ -1,0 +1,156 @@
+"""The HTTP routes, as a plain ASGI application: a framework would double a small request's cost."""
+
+import asyncio
+import logging
+import re
+import time
+from importlib.resources import files
+from urllib.parse import parse_qsl
+
+import orjson
+import yaml
+from starlette.exceptions import HTTPException
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from flowsift.client import ARROW
+from flowsift.errors import InputError, LimitError, suggestion
+from flowsift_serving import bodies
+from flowsift_serving.access import check_access
+from flowsift_serving.metrics import Metrics
+from flowsift_serving.service import Question, RemoteJudge, Service, describe
+from flowsift_serving.settings import ServerConfig
+from flowsift_serving.shelf import Edition, Shelf
+
+_MODEL_ROUTE = re.compile(r"/v1/models/([^/]+)(/classify)?")
+_PAGES = {"/": "index.html", "/docs": "docs.html", **{f"/static/{name}": name for name in ("page.js", "docs.js", "common.js", "style.css")}}
+_MEDIA_TYPES = {"html": "text/html", "js": "text/javascript", "css": "text/css"}
+_PAGE_HEADERS = {"Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'", "X-Content-Type-Options": "nosniff"}
+_HEALTH_TIMEOUT_S = 10
+_CLIENT_GONE = 499
+
+log = logging.getLogger("ray.serve")
+
+
+class Api:
+    def __init__(self, config: ServerConfig, token_digest: str, remote_judge: RemoteJudge | None = None) -> None:
+        self.shelf, self._limits, self._digest = Shelf(config), config.limits, token_digest
+        self._metrics = Metrics(self.shelf)
+        self._service = Service(config.limits, self._metrics, remote_judge)
+        self._in_progress = self._held_bytes = 0
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        started, route = time.perf_counter(), _MODEL_ROUTE.fullmatch(scope["path"])
+        try:
+            response = await self._route(scope, receive, route)
+        except HTTPException as refusal:
+            response = _json({"error": refusal.detail}, refusal.status_code, dict(refusal.headers or {}))
+        except InputError as error:
+            status = 413 if isinstance(error, LimitError) else 415 if isinstance(error, bodies.UnsupportedTypeError) else 400
+            response = _json({"error": str(error).encode(errors="replace").decode()[:2000]}, status)
+        except Exception:
+            log.exception("a request failed")
+            response = _json({"error": "the server failed; its log has the cause"}, 500)
+        if route and route[2]:
+            name = route[1] if route[1] in self.shelf.editions else ""
+            self._metrics.count_request(name, response.status_code, time.perf_counter() - started)
+        await response(scope, receive, send)
+
+    async def _route(self, scope: Scope, receive: Receive, route: re.Match[str] | None) -> Response:
+        path, headers = scope["path"], dict(scope["headers"])
+        if not (route or path in (*_PAGES, "/openapi.json", "/healthz", "/metrics", "/v1/models")):
+            raise HTTPException(404, "no such route; see /docs")
+        allowed = ("POST",) if route and route[2] else ("GET", "HEAD")
+        if scope["method"] not in allowed:
+            raise HTTPException(405, f"this route takes {allowed[0]}", {"Allow": ", ".join(allowed)})
+        if path in _PAGES:
+            return Response(_static(_PAGES[path]), headers=_PAGE_HEADERS, media_type=_MEDIA_TYPES[_PAGES[path].rpartition(".")[2]])
+        if path == "/openapi.json":
+            return _json(yaml.safe_load(_static("openapi.yaml")))
+        if path == "/healthz":
+            return await self._health()
+        check_access(headers, scope["server"][0], self._digest)
+        if path == "/metrics":
+            return Response(self._metrics.text(), media_type="text/plain; version=0.0.4")
+        if not route:
+            return _json({"models": list(map(self._described, self.shelf.editions.values())), "limits": self._limits.model_dump()})
+        edition = self.shelf.editions.get(route[1])
+        if edition is None:
+            raise HTTPException(404, f"no model is called '{route[1]}'. {suggestion(route[1], self.shelf.editions)}")
+        return await self._classify(edition, scope, headers, receive) if route[2] else _json(self._described(edition))
+
+    def _described(self, edition: Edition) -> dict[str, object]:
+        return {**describe(edition), "refused_update": self.shelf.refused.get(edition.name)}
+
+    async def _health(self) -> Response:
+        try:
+            async with asyncio.timeout(_HEALTH_TIMEOUT_S):
+                await asyncio.gather(*map(self._service.check, self.shelf.editions.values()))
+        except Exception:
+            log.exception("a model does not answer")
+            return _json({"status": "a model does not answer", "ready": False}, 503)
+        return _json({"status": "ok", "ready": True})
+
+    async def _classify(self, edition: Edition, scope: Scope, headers: dict[bytes, bytes], receive: Receive) -> Response:
+        question = _question(scope["query_string"], headers, edition)
+        self._check_size(int(headers.get(b"content-length", 0)))
+        if self._in_progress >= self._limits.queue:
+            raise _busy(f"{self._limits.queue} requests are in progress")
+        pieces: list[bytes] = []
+        size, has_more = 0, True
+        self._in_progress += 1
+        try:
+            while has_more:
+                piece, has_more = await self._next_piece(receive)
+                pieces.append(piece)
+                size += len(piece)
+                self._held_bytes += len(piece)
+                self._check_size(size)
+                if self._held_bytes > max(self._limits.held_mb * bodies.MEBIBYTE, size):
+                    raise _busy(f"{self._limits.held_mb:g} MiB of requests are in progress")
+            question.body = b"".join(pieces) if len(pieces) < 16 else await asyncio.to_thread(b"".join, pieces)
+            pieces.clear()
+            content = await self._service.answer(edition, question)
+        finally:
+            self._in_progress -= 1
+            self._held_bytes -= size
+        return Response(content, headers={"X-Model-Version": edition.model.version}, media_type=question.reply_kind)
+
+    async def _next_piece(self, receive: Receive) -> tuple[bytes, bool]:
+        try:
+            async with asyncio.timeout(self._limits.silence_s):
+                message = await receive()
+        except TimeoutError:
+            raise HTTPException(408, f"the body paused for {self._limits.silence_s:g} s") from None
+        if message["type"] == "http.disconnect":
+            raise HTTPException(_CLIENT_GONE, "the client hung up")
+        return message.get("body", b""), message.get("more_body", False)
+
+    def _check_size(self, size: int) -> None:
+        if size > self._limits.body_mb * bodies.MEBIBYTE:
+            raise LimitError(f"the body is larger than the limit of {self._limits.body_mb:g} MiB")
+
+
+def _question(query: bytes, headers: dict[bytes, bytes], edition: Edition) -> Question:
+    given = dict(parse_qsl(query.decode("latin-1"))) if query else {}
+    file, explain, row = given.pop("file", "request")[:1000], given.pop("explain", "false").lower(), given.pop("row", None)
+    if given:
+        raise InputError(f"unknown parameter '{min(given)}'. {suggestion(min(given), ('file', 'explain', 'row'))}")
+    if explain not in ("true", "false", "1", "0") or (row is not None and not re.fullmatch(r"[1-9][0-9]{0,9}", row)):
+        raise InputError("explain is true or false, and row a number from 1")
+    kind = bodies.declared_type(headers.get(b"content-type", b"").decode("latin-1"), edition.model)
+    accept = headers.get(b"accept", b"").decode("latin-1")
+    reply_kind = ARROW if ARROW in accept else bodies.CSV if bodies.CSV in accept else bodies.JSON
+    return Question(file, b"", kind, reply_kind, explain in ("true", "1"), int(row) if row else None)
+
+
+def _busy(cause: str) -> HTTPException:
+    return HTTPException(503, f"the server is full: {cause}", {"Retry-After": "1"})
+
+
+def _json(content: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    return Response(orjson.dumps(content), status, headers, bodies.JSON)
+
+
+def _static(name: str) -> bytes:
+    return (files("flowsift_serving") / "static" / name).read_bytes()

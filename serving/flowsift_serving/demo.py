@@ -1,0 +1,44 @@
+"""`demo`: both methods, from the bundled sample to labels over HTTP."""
+
+import logging
+import os
+import shlex
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import flowsift
+from flowsift.client import Client
+from flowsift.cluster.connection import connected
+from flowsift.config import home
+from flowsift.storage import PathLike
+from flowsift.workflows.train import train
+from flowsift_serving.launch import SERVE_ENVIRONMENT, running, server_config
+
+SAMPLE = Path(flowsift.__file__).parent / "sample"
+# Each model's source, what that is, and a capture that is not in it.
+_PARTS = {
+    "apps": ("apps", "six programs that we recorded over loopback", "unseen.pcap.gz"),
+    "ddos": ("flows.csv.xz", "a small flow table of our own making, from those programs and three simulated attacks", "flood.pcap.gz"),
+}
+
+log = logging.getLogger("flowsift")
+
+
+def demo(output: PathLike | None = None) -> dict[str, Any]:
+    """Train both methods on the bundled sample, serve them, and classify a new capture with each."""
+    os.environ.update(SERVE_ENVIRONMENT | dict(os.environ))  # Ray must start with it
+    folder, models = Path(output or home() / "demo").absolute(), {}
+    with connected():
+        for name, (source, description, _) in _PARTS.items():
+            log.info("Training %s on %s", name, description)
+            # One worker needs no worker group, which takes longer to start than this does to train.
+            models[name] = train(SAMPLE / source, folder / name, settings={"cluster.workers": 1}) | {"trained_on": description}
+        log.info("Serving both")
+        with running(server_config([folder / name for name in models])) as url, Client(url) as client:
+            for name, (_, _, capture) in _PARTS.items():
+                labels = client.classify(name, SAMPLE / capture)["label"]
+                models[name] |= {"posted": capture, "labels": dict(Counter(labels[labels != ""]).most_common())}
+    apps, ddos, unseen = (shlex.quote(str(path)) for path in (folder / "apps", folder / "ddos", SAMPLE / "unseen.pcap.gz"))
+    commands = [f"classify {apps} {unseen} --explain", f"serve {apps} {ddos}", "ui", "train YOUR_CAPTURES -o my-model"]
+    return {"models": models, "next": [f"flowsift {command}" for command in commands]}

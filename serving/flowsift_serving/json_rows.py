@@ -1,0 +1,114 @@
+"""JSON rows of flows, without going through Arrow: a single row must cost microseconds."""
+
+import json
+import operator
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import orjson
+
+from flowsift.arrays import texts
+from flowsift.data.columns import lay_out
+from flowsift.data.dialects import IDENTIFIERS, Dialect, dialect_named
+from flowsift.data.features import check_columns
+from flowsift.data.tables import parse_numbers
+from flowsift.errors import InputError, LimitError
+from flowsift.model import NUMERIC_IDENTIFIERS, FlowModel, Verdicts, whole_number
+
+Row = dict[str, Any]
+_MOST_KEYS = 2000
+
+
+def parse(name: str, body: bytes) -> list[Row]:
+    try:
+        try:
+            document = orjson.loads(body)
+        except orjson.JSONDecodeError:  # Python writes Infinity and NaN, which flow tables hold
+            document = json.loads(body)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{name}: not valid JSON: {error}") from None
+    rows = document.get("rows") if isinstance(document, dict) else None
+    if not isinstance(rows, list) or not all(type(row) is dict for row in rows):
+        raise InputError(f'{name}: expected {{"rows": [{{column: value, ...}}, ...]}}')
+    return rows
+
+
+class RowReader:
+    """Reads one model's rows. What follows from the column names alone is worked out once."""
+
+    def __init__(self, model: FlowModel) -> None:
+        self._model = model
+        self._layout, self._keys = lru_cache(32)(self._lay_out), lru_cache(32)(self._feature_keys)
+
+    def read(self, name: str, rows: list[Row]) -> tuple[list[Row], np.ndarray]:
+        """Each row's identifying columns, and the features × rows."""
+        if not rows:
+            return [], np.zeros((len(self._model.columns), 0), np.float32)
+        if len(rows[0]) > _MOST_KEYS:
+            raise LimitError(f"{name}: a row has more than {_MOST_KEYS} columns")
+        header, data = tuple(rows[0]), self._model.config.data
+        layout, key_of, identifiers = self._layout(name, header)
+
+        def values(heading: str) -> np.ndarray:
+            return _numbers(name, rows, (key_of[heading],))[0] if heading in key_of else np.zeros(0)
+
+        dialect = dialect_named(data.dialect) if data.dialect else layout.dialect(values, self._model.dialect)
+        features = _numbers(name, rows, self._keys(name, header, dialect))
+        identities = [
+            {"file": name, "row": number} | {heading: convert(row.get(key)) for heading, key, convert in identifiers}
+            for number, row in enumerate(rows, 1)
+        ]
+        return identities, features
+
+    def answer(self, identities: list[Row], verdicts: Verdicts) -> list[Row]:
+        classes, columns = self._model.classes, (verdicts.labels, verdicts.confidence, verdicts.unknown)
+        for row, label, confidence, unknown in zip(identities, *(column.tolist() for column in columns), strict=True):
+            row.update(label=classes[label], confidence=confidence, unknown=unknown, reason="")
+        return identities
+
+    def _lay_out(self, name: str, header: tuple[str, ...]) -> tuple[Any, dict[str, str], list[tuple[str, str, Callable]]]:
+        layout = lay_out(name, list(header), [self._model.dialect.meter == "other"] * len(header), None)
+        key_of = dict(zip(layout.names, header, strict=True))
+        identifiers: list[tuple[str, str, Callable]] = [
+            (heading, key_of[heading], _as_whole_number if heading in NUMERIC_IDENTIFIERS else _as_text)
+            for heading in IDENTIFIERS
+            if heading in key_of
+        ]
+        return layout, key_of, identifiers
+
+    def _feature_keys(self, name: str, header: tuple[str, ...], dialect: Dialect) -> tuple[str, ...]:
+        model = self._model
+        keys = {dialect.meaning(heading): key for heading, key in self._layout(name, header)[1].items()}
+        check_columns(name, dialect, set(keys), model.dialect, model.columns, model.config.data, "the model")
+        return tuple(keys[column] for column in model.columns)
+
+
+def _as_text(value: object) -> str:
+    return "" if value is None else str(value).strip().encode(errors="replace").decode()
+
+
+def _as_whole_number(value: object) -> int | None:
+    return whole_number(str(value))
+
+
+def _numbers(name: str, rows: list[Row], keys: tuple[str, ...]) -> np.ndarray:
+    try:
+        cells = list(map(operator.itemgetter(*keys), rows))
+    except KeyError as error:
+        number = next(number for number, row in enumerate(rows, 1) if error.args[0] not in row)
+        raise InputError(f"{name}: row {number} lacks the column {error}") from None
+    try:
+        with np.errstate(over="ignore"):
+            return np.ascontiguousarray(np.array(cells, np.float32).reshape(len(rows), len(keys)).T)
+    except (ValueError, TypeError, OverflowError):
+        return np.stack([_parsed(name, rows, key) for key in keys])
+
+
+def _parsed(name: str, rows: list[Row], key: str) -> np.ndarray:
+    faults = np.zeros(len(rows), np.int32)
+    values = parse_numbers(name, key, texts([_as_text(row[key]) for row in rows]), faults, decimal_comma=False)
+    if faults.any():
+        raise InputError(f"{name}: row {faults.argmax() + 1} has text where a number belongs, in column '{key}'")
+    return values

@@ -1,0 +1,82 @@
+"""The models being served, each replaced only by a new version that is known to work."""
+
+import hashlib
+import logging
+import threading
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+from flowsift.config import home
+from flowsift.errors import InputError
+from flowsift.model import Model
+from flowsift.model_folder import Packed, warm_up
+from flowsift.storage import Location
+from flowsift.workflows.models import current_marker, fetch
+from flowsift_serving.settings import ServerConfig
+
+log = logging.getLogger("ray.serve")
+
+
+@dataclass(eq=False)
+class Edition:
+    """One version of a model. A request keeps its edition from start to end."""
+
+    name: str
+    model: Model
+    packed: Packed
+    cache: dict[Any, Any] = field(default_factory=dict)  # what serving derives from this version
+
+    @classmethod
+    def of(cls, name: str, packed: Packed, source: str, config: ServerConfig) -> "Edition":
+        model = packed.unpack(Location.of(source), config.model_settings)
+        warm_up(model, Location.of(source))
+        return cls(name, model, packed)
+
+
+class Shelf:
+    def __init__(self, config: ServerConfig) -> None:
+        self._config = config
+        self._markers: dict[str, str] = {}
+        self.editions: dict[str, Edition] = {}
+        self.refused: dict[str, str] = {}  # why a model's newest version is not the one served
+        for name, source in config.models.items():
+            self.refresh(name)
+            if name not in self.editions:  # a replica is restarting while its source is broken
+                if not _spare(source).exists():
+                    raise InputError(self.refused[name])
+                self.editions[name] = Edition.of(name, Packed.read(_spare(source)), source, config)
+
+    def watch(self) -> None:
+        def forever() -> None:
+            while True:
+                time.sleep(self._config.reload_s)
+                for name in self._config.models:
+                    self.refresh(name)
+
+        threading.Thread(target=forever, daemon=True).start()
+
+    def refresh(self, name: str) -> None:
+        source = self._config.models[name]
+        try:
+            marker = current_marker(source)
+            if marker != self._markers.get(name):
+                self.editions[name] = edition = Edition.of(name, fetch(source), source, self._config)
+                self._markers[name] = marker
+                _keep_spare(edition, source)
+            self.refused.pop(name, None)
+        except Exception as error:  # whatever is wrong with the new version, the old one serves on
+            if self.refused.get(name) != str(error):
+                log.warning("%s keeps its version: %s", name, error)
+            self.refused[name] = str(error)
+
+
+def _spare(source: str) -> Location:
+    return Location.of(home()) / "serving" / hashlib.sha256(source.encode()).hexdigest()[:16]
+
+
+def _keep_spare(edition: Edition, source: str) -> None:
+    try:
+        edition.packed.write(_spare(source))
+    except InputError as error:
+        log.warning("no spare copy of %s is kept: %s", edition.name, error)
