@@ -47,33 +47,46 @@ SERVERS = (
 
 
 def run(command):
-    subprocess.run(shlex.split(command), check=True, capture_output=True, stdin=subprocess.DEVNULL, timeout=30)
+    subprocess.run(
+        shlex.split(command), check=True, capture_output=True, stdin=subprocess.DEVNULL, timeout=30
+    )
 
 
 def web():
     host = dice.choice(HOSTS)
     pages = " ".join(f"https://{host}/{dice.randrange(20)}" for _ in range(dice.randint(1, 3)))
-    run(f"curl -sk --noproxy '*' {dice.choice(['--http1.1', '--http2'])} --resolve {host}:443:127.0.0.1 {pages}")
+    run(
+        f"curl -sk --noproxy '*' {dice.choice(['--http1.1', '--http2'])} --resolve {host}:443:127.0.0.1 {pages}"
+    )
 
 
 def ssh():
     command = dice.choice(["true", "ls /", "seq 300", "date", "df"])
-    run(f"ssh -F none -i user -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null 127.0.0.1 {command}")
+    run(
+        f"ssh -F none -i user -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null 127.0.0.1 {command}"
+    )
 
 
 def database():
     key, value = f"cart:{dice.randrange(30)}", "x" * dice.randint(5, 300)
-    run(f"redis-cli -r {dice.randint(1, 4)} " + dice.choice([f"rpush {key} {value}", f"lrange {key} 0 5", f"llen {key}"]))
+    run(
+        f"redis-cli -r {dice.randint(1, 4)} "
+        + dice.choice([f"rpush {key} {value}", f"lrange {key} 0 5", f"llen {key}"])
+    )
 
 
 def messaging():
     topic = f"home/{dice.choice(['hall', 'attic', 'garden'])}/temperature"
-    run(f"mosquitto_pub -h 127.0.0.1 -q {dice.randrange(3)} -t {topic} -m {dice.uniform(5, 30):.1f} --repeat {dice.randint(1, 4)}")
+    run(
+        f"mosquitto_pub -h 127.0.0.1 -q {dice.randrange(3)} -t {topic} -m {dice.uniform(5, 30):.1f} --repeat {dice.randint(1, 4)}"
+    )
 
 
 def audio_stream():
     codec, port = dice.choice(["libopus", "pcm_mulaw -ar 8000"]), 2 * dice.randrange(8000, 9000)
-    run(f"ffmpeg -re -f lavfi -i sine={dice.randrange(200, 900)}:d={dice.uniform(0.3, 0.6):.2f} -c:a {codec} -f rtp rtp://127.0.0.1:{port}?rtcpport=5005&localrtcpport=5007")
+    run(
+        f"ffmpeg -re -f lavfi -i sine={dice.randrange(200, 900)}:d={dice.uniform(0.3, 0.6):.2f} -c:a {codec} -f rtp rtp://127.0.0.1:{port}?rtcpport=5005&localrtcpport=5007"
+    )
 
 
 def file_sync():
@@ -86,16 +99,22 @@ APPLICATIONS = (web, ssh, database, messaging, audio_stream, file_sync)
 def http_flood():
     for _ in range(300):
         with socket.create_connection(("127.0.0.1", 80)) as client:
-            client.sendall(f"GET /{dice.randrange(3)}?{'q' * dice.randrange(40)} HTTP/1.0\r\n\r\n".encode())
+            client.sendall(
+                f"GET /{dice.randrange(3)}?{'q' * dice.randrange(40)} HTTP/1.0\r\n\r\n".encode()
+            )
             client.recv(dice.choice([1, 65536]))
 
 
 def slow_headers():
     with ExitStack() as stack:
-        clients = [stack.enter_context(socket.create_connection(("127.0.0.1", 80))) for _ in range(150)]
+        clients = [
+            stack.enter_context(socket.create_connection(("127.0.0.1", 80))) for _ in range(150)
+        ]
         for turn in range(5):
             for client in clients:
-                client.sendall(f"X-{dice.randrange(9999)}: 1\r\n".encode() if turn else b"GET / HTTP/1.1\r\n")
+                client.sendall(
+                    f"X-{dice.randrange(9999)}: 1\r\n".encode() if turn else b"GET / HTTP/1.1\r\n"
+                )
             time.sleep(1.2)
 
 
@@ -107,7 +126,20 @@ def port_scan():
 
 @contextmanager
 def recording(file):
-    command = ["tcpdump", "-i", "lo", "-Z", "root", "-B", "65536", "-s", "1600", "--immediate-mode", "-w", file]
+    command = [
+        "tcpdump",
+        "-i",
+        "lo",
+        "-Z",
+        "root",
+        "-B",
+        "65536",
+        "-s",
+        "1600",
+        "--immediate-mode",
+        "-w",
+        file,
+    ]
     with subprocess.Popen(command, stderr=subprocess.PIPE) as tcpdump:
         tcpdump.stderr.readline()
         yield
@@ -124,7 +156,9 @@ def start_servers(stack, work):
     if subprocess.check_output(["ip", "route"]):
         raise SystemExit("Run this in a network namespace of its own; see the top of the file.")
     run("ip link set lo up mtu 1500 gso_max_segs 1")
-    run("openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=sample.test -keyout tls.key -out tls.crt")
+    run(
+        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=sample.test -keyout tls.key -out tls.crt"
+    )
     for key in ("host", "user"):
         run(f"ssh-keygen -t ed25519 -N '' -C sample -f {key}")
     Path("www").mkdir()
@@ -155,8 +189,12 @@ def main():
         for attack in (http_flood, slow_headers, port_scan):
             with recording("now.pcap"):
                 attack()
-            tables.append(flowsift.flows("now.pcap").assign(Label=attack.__name__.replace("_", "-")))
-        (SAMPLE / "flows.csv.xz").write_bytes(lzma.compress(pd.concat(tables).to_csv(index=False, float_format="%.8g").encode()))
+            tables.append(
+                flowsift.flows("now.pcap").assign(Label=attack.__name__.replace("_", "-"))
+            )
+        (SAMPLE / "flows.csv.xz").write_bytes(
+            lzma.compress(pd.concat(tables).to_csv(index=False, float_format="%.8g").encode())
+        )
 
         with recording("now.pcap"), ThreadPoolExecutor(2) as pool:
             list(pool.map(lambda application: application(), APPLICATIONS * 3))

@@ -62,7 +62,9 @@ def factorize(column: pa.Array | pa.ChunkedArray) -> tuple[list, np.ndarray]:
     return encoded.dictionary.to_pylist(), to_numpy(encoded.indices)
 
 
-def _from_bytes(content: bytes | np.ndarray, lengths: Sequence[int] | np.ndarray, kind: pa.DataType) -> pa.Array:
+def _from_bytes(
+    content: bytes | np.ndarray, lengths: Sequence[int] | np.ndarray, kind: pa.DataType
+) -> pa.Array:
     offsets = np.zeros(len(lengths) + 1, np.int32)
     np.cumsum(lengths, out=offsets[1:])
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(content)]

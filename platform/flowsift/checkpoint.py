@@ -18,7 +18,11 @@ class Checkpoint:
     facts: dict[str, Any]
 
     def under(self, prefix: str) -> dict[str, np.ndarray]:
-        return {name.removeprefix(prefix): value for name, value in self.arrays.items() if name.startswith(prefix)}
+        return {
+            name.removeprefix(prefix): value
+            for name, value in self.arrays.items()
+            if name.startswith(prefix)
+        }
 
     def to_bytes(self) -> bytes:
         facts = np.frombuffer(json.dumps(self.facts).encode(), np.uint8)

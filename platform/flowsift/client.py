@@ -33,7 +33,9 @@ class ServedModel(TypedDict):
 class ServerError(InputError):
     """The server refused a request, or could not be reached (`status` None)."""
 
-    def __init__(self, message: str, status: int | None = None, retry_after_s: float | None = None) -> None:
+    def __init__(
+        self, message: str, status: int | None = None, retry_after_s: float | None = None
+    ) -> None:
         super().__init__(message)
         self.status, self.retry_after_s = status, retry_after_s
 
@@ -51,7 +53,8 @@ class Client:
             base_url=address,
             headers={"Authorization": f"Bearer {token}"} if token else {},
             timeout=timeout_s,
-            trust_env=address.host not in ("127.0.0.1", "localhost", "::1"),  # no proxy for loopback
+            trust_env=address.host
+            not in ("127.0.0.1", "localhost", "::1"),  # no proxy for loopback
         )
 
     def __enter__(self) -> Self:
@@ -67,14 +70,18 @@ class Client:
         described: ServedModel = self._ask("GET", f"/v1/models/{quote(name, safe='')}").json()
         return described
 
-    def classify(self, name: str, source: "PathLike | pd.DataFrame", *, explain: bool = False) -> "pd.DataFrame":
+    def classify(
+        self, name: str, source: "PathLike | pd.DataFrame", *, explain: bool = False
+    ) -> "pd.DataFrame":
         """`classify`'s rows for a capture, a table file or a DataFrame. `attrs` has the version."""
         table = self.classify_to_arrow(name, source, explain=explain)
         frame = table.to_pandas()
         frame.attrs = {"version": table.schema.metadata[b"version"].decode()}
         return frame
 
-    def classify_to_arrow(self, name: str, source: "PathLike | Location | pd.DataFrame", *, explain: bool = False) -> pa.Table:
+    def classify_to_arrow(
+        self, name: str, source: "PathLike | Location | pd.DataFrame", *, explain: bool = False
+    ) -> pa.Table:
         with ExitStack() as stack:
             content: bytes | Iterator[bytes]
             if hasattr(source, "columns"):
@@ -101,6 +108,13 @@ class Client:
             raise ServerError(f"{self._http.base_url}: {error}") from error
         if not reply.is_success:
             is_ours = reply.headers.get("Content-Type") == "application/json"
-            cause, wait = is_ours and reply.json().get("error"), reply.headers.get("Retry-After", "")
-            raise ServerError(cause or f"{self._http.base_url}: {reply.status_code} {reply.reason_phrase}", reply.status_code, float(wait) if wait.isdigit() else None)
+            cause, wait = (
+                is_ours and reply.json().get("error"),
+                reply.headers.get("Retry-After", ""),
+            )
+            raise ServerError(
+                cause or f"{self._http.base_url}: {reply.status_code} {reply.reason_phrase}",
+                reply.status_code,
+                float(wait) if wait.isdigit() else None,
+            )
         return reply

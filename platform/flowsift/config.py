@@ -20,7 +20,11 @@ class Settings(BaseModel):
     """A group of settings. Unknown keys are refused."""
 
     model_config = ConfigDict(
-        extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False, defer_build=True
+        extra="forbid",
+        frozen=True,
+        coerce_numbers_to_str=True,
+        allow_inf_nan=False,
+        defer_build=True,
     )
 
 
@@ -34,12 +38,18 @@ class CaptureConfig(Settings):
     max_open: int = setting(
         262_144, "Conversations held at once; beyond it the quietest end early.", ge=64, le=1 << 25
     )
-    keep_headers: bool = setting(False, "Keep TCP and UDP headers, less ports and checksum, in the bytes.")
+    keep_headers: bool = setting(
+        False, "Keep TCP and UDP headers, less ports and checksum, in the bytes."
+    )
 
 
 class RefineConfig(Settings):
-    require_handshake: bool = setting(True, "Train and score only on TCP with a SYN or a ClientHello.")
-    lookup_ports: list[int] = setting([53, 137, 5353, 5355], "Ports of name look-ups, which are dropped.")
+    require_handshake: bool = setting(
+        True, "Train and score only on TCP with a SYN or a ClientHello."
+    )
+    lookup_ports: list[int] = setting(
+        [53, 137, 5353, 5355], "Ports of name look-ups, which are dropped."
+    )
 
 
 class MaskConfig(Settings):
@@ -49,7 +59,9 @@ class MaskConfig(Settings):
 
 
 class DataConfig(Settings):
-    labels: str | None = setting(None, "A table of label rules, or a bundled one, in place of folder names.")
+    labels: str | None = setting(
+        None, "A table of label rules, or a bundled one, in place of folder names."
+    )
     label_column: str | None = setting(None, "A table's label column, if it has no usual name.")
     binary: bool = setting(False, "Fold the labels to `attack` against `benign`.")
     benign: list[str] = setting(["benign", "normal", "0"], "The labels that mean no attack.")
@@ -63,13 +75,19 @@ class DataConfig(Settings):
     background: Literal["keep", "drop", "class"] = setting(
         "keep", "What to do with sessions to servers that many labels share."
     )
-    max_rows: int = setting(1_000_000, "Rows held for training; more are sampled as they stream by.", ge=10)
+    max_rows: int = setting(
+        1_000_000, "Rows held for training; more are sampled as they stream by.", ge=10
+    )
 
 
 class SplitConfig(Settings):
     test: float = setting(0.2, "Share of rows held out for the test score.", gt=0, lt=1)
-    validation: float = setting(0.15, "Share of the other rows held out to choose settings.", gt=0, lt=1)
-    by: str = setting("auto", "`auto` (by file where a class has enough), `random`, `time` or a column.")
+    validation: float = setting(
+        0.15, "Share of the other rows held out to choose settings.", gt=0, lt=1
+    )
+    by: str = setting(
+        "auto", "`auto` (by file where a class has enough), `random`, `time` or a column."
+    )
 
 
 class EnsembleConfig(Settings):
@@ -84,7 +102,9 @@ class EnsembleConfig(Settings):
     sf_weight: float = setting(0.02, "Weight of the selection freezing loss.", ge=0)
     cost_weight: float = setting(0.002, "Loss for each microsecond of the chosen expert.", ge=0)
     temperature: float = setting(1.0, "Temperature of the Gumbel-softmax.", gt=0)
-    history: int = setting(5, "Epochs of choices that SF looks at, the current one included.", ge=1, le=250)
+    history: int = setting(
+        5, "Epochs of choices that SF looks at, the current one included.", ge=1, le=250
+    )
     gradient: Literal["chosen", "soft"] = setting(
         "chosen", "Networks learn from the rows that chose them, or from all by soft weight."
     )
@@ -102,7 +122,9 @@ class SelectionConfig(Settings):
     rounds: int = setting(3, "Rounds of elimination; 0 removes one feature a round.", ge=0)
     tolerance: float = setting(0.002, "Elimination stops before it costs this much accuracy.", ge=0)
     rows: int = setting(6000, "Training rows sampled for the elimination network.", ge=10)
-    steps: int = setting(30, "Steps that each candidate trains, from the full network's weights.", ge=0)
+    steps: int = setting(
+        30, "Steps that each candidate trains, from the full network's weights.", ge=0
+    )
 
 
 class SwarmConfig(Settings):
@@ -114,19 +136,29 @@ class SwarmConfig(Settings):
     c1: float = setting(1.5, "Pull towards a particle's own best.", ge=0)
     c2: float = setting(1.5, "Pull towards the swarm's best.", ge=0)
     constriction: float = setting(1.0, "The factor K on each new velocity.", gt=0)
-    velocity_limit: float = setting(0.05, "Largest move, as a share of the range of a weight.", gt=0)
-    rows: int | None = setting(6000, "Training rows sampled to score particles; null is all.", ge=10)
+    velocity_limit: float = setting(
+        0.05, "Largest move, as a share of the range of a weight.", gt=0
+    )
+    rows: int | None = setting(
+        6000, "Training rows sampled to score particles; null is all.", ge=10
+    )
 
 
 class ElmConfig(Settings):
-    hidden: int | None = setting(None, "Hidden units; null sizes the layer by the count of classes.", ge=1)
+    hidden: int | None = setting(
+        None, "Hidden units; null sizes the layer by the count of classes.", ge=1
+    )
     activation: Literal["relu", "sigmoid"] = setting("relu", "The hidden units' function.")
-    scaling: Literal["log", "minmax"] = setting("log", "Signed logarithm and standardising, or min-max.")
+    scaling: Literal["log", "minmax"] = setting(
+        "log", "Signed logarithm and standardising, or min-max."
+    )
     output: Literal["solved", "carried"] = setting(
         "solved", "Solve each particle's output weights, or carry them in the particle."
     )
     ridge: float = setting(1e-4, "Penalty on solved output weights.", gt=0)
-    class_weight: float = setting(0.5, "Rows weigh their class's size to minus this power.", ge=0, le=1)
+    class_weight: float = setting(
+        0.5, "Rows weigh their class's size to minus this power.", ge=0, le=1
+    )
     polish_steps: int = setting(4000, "Gradient steps on the best particle.", ge=0)
     polish_rate: float = setting(0.01, "Adam's largest step size in the polish.", gt=0)
     false_alarms: float | None = setting(
@@ -137,8 +169,12 @@ class ElmConfig(Settings):
 
 
 class ClusterConfig(Settings):
-    workers: int | None = setting(None, "Train workers or swarm tasks; null fits the cluster.", ge=1)
-    gpus: float | None = setting(None, "GPUs for each worker or trial; null uses them if present.", ge=0)
+    workers: int | None = setting(
+        None, "Train workers or swarm tasks; null fits the cluster.", ge=1
+    )
+    gpus: float | None = setting(
+        None, "GPUs for each worker or trial; null uses them if present.", ge=0
+    )
     storage: str | None = setting(None, "Where Ray keeps checkpoints; null is beside the output.")
     checkpoint_s: float = setting(20, "Seconds between checkpoints.", ge=0)
     retries: int = setting(3, "Times that work is restarted after its process or node dies.", ge=0)
@@ -147,7 +183,9 @@ class ClusterConfig(Settings):
 class Config(Settings):
     method: Method | None = setting(None, "Null picks by the source.")
     seed: int = setting(0, "Seed of every random choice.", ge=0, lt=2**31)
-    unknown_rate: float = setting(0.05, "Share of validation rows that are flagged unknown.", ge=0, lt=1)
+    unknown_rate: float = setting(
+        0.05, "Share of validation rows that are flagged unknown.", ge=0, lt=1
+    )
     capture: CaptureConfig = Field(default_factory=CaptureConfig)
     refine: RefineConfig = Field(default_factory=RefineConfig)
     mask: MaskConfig = Field(default_factory=MaskConfig)
@@ -156,6 +194,13 @@ class Config(Settings):
     ensemble: EnsembleConfig = Field(default_factory=EnsembleConfig)
     elm: ElmConfig = Field(default_factory=ElmConfig)
     cluster: ClusterConfig = Field(default_factory=ClusterConfig)
+
+    def reads_like(self, other: "Config") -> bool:
+        """Whether both get the same rows from a source."""
+        return all(
+            getattr(self, group) == getattr(other, group)
+            for group in ("capture", "refine", "data", "split")
+        )
 
     def updated(self, overrides: Overrides, origin: str = "settings") -> "Config":
         """A copy with changes: nested or dotted keys, or `key=value` texts with YAML values."""
@@ -199,13 +244,18 @@ ConfigSource = str | os.PathLike[str] | Config | None
 
 
 def load_config(
-    config: ConfigSource = None, overrides: Overrides = (), seed: int | None = None, method: Method | None = None
+    config: ConfigSource = None,
+    overrides: Overrides = (),
+    seed: int | None = None,
+    method: Method | None = None,
 ) -> Config:
     """A preset or YAML file laid over the defaults, then the other arguments over that."""
     if not isinstance(config, Config):
         name = os.fspath(config) if config else ""
         config = Config().updated(read_yaml(bundled("", name, ".yaml")), name) if name else Config()
-    given = {name: value for name, value in (("seed", seed), ("method", method)) if value is not None}
+    given = {
+        name: value for name, value in (("seed", seed), ("method", method)) if value is not None
+    }
     return config.updated(overrides).updated(given)
 
 

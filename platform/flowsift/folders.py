@@ -47,7 +47,11 @@ def write_manifest(folder: Location, kind: Kind, content: dict[str, Any]) -> Non
 def read_manifest(folder: Location, kind: Kind) -> dict[str, Any]:
     file = manifest_of(folder, kind)
     if not file.exists():
-        cause = f"not a flowsift {kind} (it has no {file.base_name})" if folder.exists() else "no such folder"
+        cause = (
+            f"not a flowsift {kind} (it has no {file.base_name})"
+            if folder.exists()
+            else "no such folder"
+        )
         raise InputError(f"{folder}: {cause}")
     with damage_reported(folder, kind):
         content = json.loads(file.read())
@@ -58,7 +62,9 @@ def read_manifest(folder: Location, kind: Kind) -> dict[str, Any]:
                 f"{folder}: this {kind} has format version {content['format_version']}, from a newer "
                 f"flowsift; this one reads up to {FORMAT_VERSIONS[kind]}. Upgrade flowsift."
             )
-        if any(name.startswith("/") or ".." in name.split("/") for name in content.get("files", ())):
+        if any(
+            name.startswith("/") or ".." in name.split("/") for name in content.get("files", ())
+        ):
             raise ValueError("it names a file outside its folder")
         return content
 
@@ -71,5 +77,7 @@ def damage_reported(folder: Location, kind: Kind) -> Iterator[None]:
     except (InputError, MemoryError):
         raise
     except Exception as error:
-        cause = f"{error} is missing" if isinstance(error, KeyError) else " ".join(str(error).split())
+        cause = (
+            f"{error} is missing" if isinstance(error, KeyError) else " ".join(str(error).split())
+        )
         raise InputError(f"{folder}: the {kind} is damaged: {cause}") from error

@@ -73,19 +73,37 @@ def _remembered(memo: Memo, key: Any, compute: Callable[[], Any]) -> Any:
 def _learn_ensemble(parts: Partition, config: Config, runtime: Runtime) -> tuple[Model, np.ndarray]:
     data, heads = parts.learn, Ensemble(config.ensemble, 2).reads_heads
     memo = runtime.memo.setdefault(config.mask, {})
-    sessions = _remembered(memo, heads, lambda: Sessions.from_table(data.table, config.mask, heads=heads))
+    sessions = _remembered(
+        memo, heads, lambda: Sessions.from_table(data.table, config.mask, heads=heads)
+    )
 
     def run_loop(problem: Problem) -> Checkpoint:
         with bar("Training the selector", config.ensemble.epochs) as advance:
             return runtime.run_loop(problem, _shown(runtime.hooks, advance, "validation_accuracy"))
 
-    fitted = fit_ensemble(config.ensemble, sessions, data.labels, parts.groups, parts.is_validation, config.seed, run_loop, memo)
+    fitted = fit_ensemble(
+        config.ensemble,
+        sessions,
+        data.labels,
+        parts.groups,
+        parts.is_validation,
+        config.seed,
+        run_loop,
+        memo,
+    )
     settings = config.unknown_rate, config.seed
-    novelty = _remembered(memo, settings, lambda: SessionNovelty.fit(sessions, data.labels, parts.groups, *settings))
+    novelty = _remembered(
+        memo, settings, lambda: SessionNovelty.fit(sessions, data.labels, parts.groups, *settings)
+    )
     chosen = fitted.ensemble.choose(sessions[:: len(data) // 5000 + 1])
-    shares = {route.name: float((chosen == number).mean()) for number, route in enumerate(fitted.ensemble.routes)}
+    shares = {
+        route.name: float((chosen == number).mean())
+        for number, route in enumerate(fitted.ensemble.routes)
+    }
     facts = {"epochs": fitted.epochs, "shares": shares}
-    return SessionModel(config, data.classes, facts, "", fitted.ensemble, novelty), fitted.validation
+    return SessionModel(
+        config, data.classes, facts, "", fitted.ensemble, novelty
+    ), fitted.validation
 
 
 def _learn_elm(parts: Partition, config: Config, runtime: Runtime) -> tuple[Model, np.ndarray]:
@@ -95,7 +113,14 @@ def _learn_elm(parts: Partition, config: Config, runtime: Runtime) -> tuple[Mode
         selection = _remembered(
             runtime.memo,
             (settings.selection, settings.scaling, config.seed),
-            lambda: choose_features(settings, data.columns, feature_matrix(data.table, data.columns), data.labels, held, config.seed),
+            lambda: choose_features(
+                settings,
+                data.columns,
+                feature_matrix(data.table, data.columns),
+                data.labels,
+                held,
+                config.seed,
+            ),
         )
         advance(f"{len(selection.kept)} of {len(data.columns)} kept")
     features = feature_matrix(data.table, selection.kept)
@@ -110,7 +135,9 @@ def _learn_elm(parts: Partition, config: Config, runtime: Runtime) -> tuple[Mode
             scorer=runtime.scorer,
             hooks=_shown(runtime.hooks, advance, "fitness"),
         )
-    novelty = FlowNovelty.fit(elm.scale(features), data.labels, held, config.unknown_rate, config.seed)
+    novelty = FlowNovelty.fit(
+        elm.scale(features), data.labels, held, config.unknown_rate, config.seed
+    )
     facts = {
         "selection": asdict(selection) | {"left_out": data.left_out},
         "swarm": {"fitness": curve, "converged_at": converged_at(curve)},

@@ -91,11 +91,18 @@ class Model(ABC, Generic[Inputs]):
         found, found_of = factorize(rows.table["dropped"])
         # A session caught mid-stream is not trained on, but still gets a label.
         reasons = ["", *(reason for reason in found if reason not in ("", NO_HANDSHAKE))]
-        reason_of = np.array([reasons.index(reason) if reason in reasons else 0 for reason in found])[found_of]
+        reason_of = np.array(
+            [reasons.index(reason) if reason in reasons else 0 for reason in found]
+        )[found_of]
         judged = rows.table.filter(to_arrow(reason_of == 0)) if reason_of.any() else rows.table
         return Prepared(self._identity(rows.table), reasons, reason_of, self.inputs(judged))
 
-    def finish(self, prepared: Prepared[Inputs], verdicts: Verdicts, notes: dict[str, list[str]] | None = None) -> pa.Table:
+    def finish(
+        self,
+        prepared: Prepared[Inputs],
+        verdicts: Verdicts,
+        notes: dict[str, list[str]] | None = None,
+    ) -> pa.Table:
         """Every row, with its verdict or the reason that it has none."""
         judged, reason_of = prepared.reason_of == 0, prepared.reason_of.copy()
 
@@ -128,7 +135,9 @@ class Model(ABC, Generic[Inputs]):
 
 def _verdicts(prediction: Prediction, labels: np.ndarray, unknown: np.ndarray) -> Verdicts:
     expert = np.zeros(len(labels), np.int64) if prediction.expert is None else prediction.expert
-    confidence = prediction.probabilities[np.arange(len(labels)), labels].astype(np.float64).round(4)
+    confidence = (
+        prediction.probabilities[np.arange(len(labels)), labels].astype(np.float64).round(4)
+    )
     return Verdicts(np.where(expert < 0, -1, labels), confidence, unknown & (expert >= 0), expert)
 
 
@@ -140,7 +149,9 @@ class SessionModel(Model[Sessions]):
 
     def check(self, rows: Rows) -> None:
         if rows.dialect:
-            raise InputError(f"{rows.table['file'][0]}: this is a flow table, but the model classifies the sessions of captures")
+            raise InputError(
+                f"{rows.table['file'][0]}: this is a flow table, but the model classifies the sessions of captures"
+            )
 
     def inputs(self, table: pa.Table) -> Sessions:
         return Sessions.from_table(table, self.config.mask, heads=self.ensemble.reads_heads)
@@ -152,8 +163,15 @@ class SessionModel(Model[Sessions]):
         return Sessions.concatenate(parts)
 
     def predict(self, table: pa.Table) -> Prediction:
-        parts = self._in_chunks(lambda rows: self.ensemble.predict(self.inputs(table[rows])), len(table))
-        return Prediction(*(np.concatenate([getattr(part, name) for part in parts]) for name in ("probabilities", "expert")))
+        parts = self._in_chunks(
+            lambda rows: self.ensemble.predict(self.inputs(table[rows])), len(table)
+        )
+        return Prediction(
+            *(
+                np.concatenate([getattr(part, name) for part in parts])
+                for name in ("probabilities", "expert")
+            )
+        )
 
     def judge(self, inputs: Sessions, chosen: np.ndarray | None = None) -> Verdicts:
         """`chosen` gives each row's expert, if the selector has run elsewhere."""
@@ -165,12 +183,16 @@ class SessionModel(Model[Sessions]):
             labels = prediction.labels
             return _verdicts(prediction, labels, self.novelty.is_unknown(sessions, labels))
 
-        columns = zip(*(vars(part).values() for part in self._in_chunks(judge_some, len(inputs))), strict=True)
+        columns = zip(
+            *(vars(part).values() for part in self._in_chunks(judge_some, len(inputs))), strict=True
+        )
         return Verdicts(*map(np.concatenate, columns))
 
     def _in_chunks(self, work: Any, rows: int) -> Any:
         # torch has threads of its own.
-        return in_parallel(work, rows, max(rows, 1) if self.ensemble.has_networks else _SESSIONS_AT_ONCE)
+        return in_parallel(
+            work, rows, max(rows, 1) if self.ensemble.has_networks else _SESSIONS_AT_ONCE
+        )
 
     def _identity(self, table: pa.Table) -> pa.Table:
         hidden = {*VIEW_COLUMNS, "dropped", "label", "row_id", "from_capture"}
@@ -210,13 +232,22 @@ class FlowModel(Model[np.ndarray]):
     def judge(self, inputs: np.ndarray) -> Verdicts:
         prediction = self.elm.predict(inputs)
         labels = prediction.labels
-        flags = in_parallel(lambda rows: self.novelty.is_unknown(self.elm.scale(inputs[:, rows]), labels[rows]), len(labels), 4096)
+        flags = in_parallel(
+            lambda rows: self.novelty.is_unknown(self.elm.scale(inputs[:, rows]), labels[rows]),
+            len(labels),
+            4096,
+        )
         return _verdicts(prediction, labels, np.concatenate(flags))
 
     def _identity(self, table: pa.Table) -> pa.Table:
         present = set(table.column_names)
         columns = {name: table[name] for name in ("file", "row", *IDENTIFIERS) if name in present}
-        return pa.table({name: _whole_numbers(column) if name in NUMERIC_IDENTIFIERS else column for name, column in columns.items()})
+        return pa.table(
+            {
+                name: _whole_numbers(column) if name in NUMERIC_IDENTIFIERS else column
+                for name, column in columns.items()
+            }
+        )
 
 
 NUMERIC_IDENTIFIERS = ("Src Port", "Dst Port", "Protocol")
@@ -232,5 +263,7 @@ def _whole_numbers(column: pa.ChunkedArray) -> pa.Array:
         return column.cast(pa.int32())
     except pa.ArrowInvalid:
         written, index = factorize(column)
-        numbers = np.array([-1 if (number := whole_number(text)) is None else number for text in written], np.int32)[index]
+        numbers = np.array(
+            [-1 if (number := whole_number(text)) is None else number for text in written], np.int32
+        )[index]
         return to_arrow(numbers, numbers >= 0)

@@ -21,7 +21,14 @@ from flowsift.model import FlowModel, Model, SessionModel
 from flowsift.storage import Location
 
 # The settings that may differ between training a model and using it.
-_ADJUSTABLE = ("data.", "refine.", "capture.max_open", "capture.tcp_timeout_s", "capture.udp_timeout_s", "mask.server_name")
+_ADJUSTABLE = (
+    "data.",
+    "refine.",
+    "capture.max_open",
+    "capture.tcp_timeout_s",
+    "capture.udp_timeout_s",
+    "mask.server_name",
+)
 # These describe the training files, not the model.
 _OF_THE_SOURCE = {"labels", "label_column", "dialect", "allow_other_meter"}
 
@@ -38,17 +45,41 @@ class Packed:
         described: dict[str, Any] = {}
         if isinstance(model, FlowModel):
             arrays = model.elm.arrays()
-            described = {"meter": model.dialect.meter, "dialect": model.dialect.name, "columns": model.columns}
+            described = {
+                "meter": model.dialect.meter,
+                "dialect": model.dialect.name,
+                "columns": model.columns,
+            }
         else:
             assert isinstance(model, SessionModel)
             arrays = model.ensemble.arrays()
             described = {"experts": [route.name for route in model.ensemble.routes]}
-        weights = Checkpoint(arrays | {f"novelty/{name}": value for name, value in vars(model.novelty).items()}, {}).to_bytes()
-        unused = {"elm" if model.method == "ensemble" else "ensemble": True, "cluster": True, "data": _OF_THE_SOURCE}
-        described = {"method": model.method, "classes": model.classes, **described, "config": model.config.model_dump(exclude=unused)}
+        weights = Checkpoint(
+            arrays | {f"novelty/{name}": value for name, value in vars(model.novelty).items()}, {}
+        ).to_bytes()
+        unused = {
+            "elm" if model.method == "ensemble" else "ensemble": True,
+            "cluster": True,
+            "data": _OF_THE_SOURCE,
+        }
+        described = {
+            "method": model.method,
+            "classes": model.classes,
+            **described,
+            "config": model.config.model_dump(exclude=unused),
+        }
         digest = _digest(described, weights)
         head = {"version": digest[:12], "created": datetime.now(UTC).isoformat(timespec="seconds")}
-        return cls(head | {"model": described, "files": [f"weights-{digest[:12]}.safetensors"], "sha256": digest, "training": model.facts}, weights)
+        return cls(
+            head
+            | {
+                "model": described,
+                "files": [f"weights-{digest[:12]}.safetensors"],
+                "sha256": digest,
+                "training": model.facts,
+            },
+            weights,
+        )
 
     @classmethod
     def read(cls, folder: Location) -> "Packed":
@@ -79,11 +110,22 @@ class Packed:
         with damage_reported(origin, "model"):
             described, stored = self.manifest["model"], Checkpoint.from_bytes(self.weights)
             config = _adjusted(Config().updated(described["config"], origin.name), overrides)
-            common = config, described["classes"], self.manifest["training"], self.manifest["version"]
+            common = (
+                config,
+                described["classes"],
+                self.manifest["training"],
+                self.manifest["version"],
+            )
             if described["method"] == "elm":
                 layers = (stored.arrays[name] for name in ("scaling", "hidden", "output"))
                 elm = Elm(*layers, config.elm.scaling == "log", config.elm.activation == "sigmoid")
-                return FlowModel(*common, elm, FlowNovelty(**stored.under("novelty/")), described["columns"], DIALECTS[described["dialect"]])
+                return FlowModel(
+                    *common,
+                    elm,
+                    FlowNovelty(**stored.under("novelty/")),
+                    described["columns"],
+                    DIALECTS[described["dialect"]],
+                )
             ensemble = Ensemble(config.ensemble, len(described["classes"])).restore(stored.arrays)
             return SessionModel(*common, ensemble, SessionNovelty(**stored.under("novelty/")))
 

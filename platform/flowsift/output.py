@@ -16,7 +16,9 @@ FORMATS = ("csv", "parquet", "jsonl")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-def write_rows(tables: Iterable[pa.Table], output: PathLike | None, columns: Iterable[str] = ()) -> int:
+def write_rows(
+    tables: Iterable[pa.Table], output: PathLike | None, columns: Iterable[str] = ()
+) -> int:
     """Write to a file, which appears only when whole, or as CSV to standard output.
 
     `columns` heads the output if there are no tables. Returns the count of rows.
@@ -29,7 +31,9 @@ def write_rows(tables: Iterable[pa.Table], output: PathLike | None, columns: Ite
         return write_stream(tables, stream, kind, columns)
 
 
-def write_stream(tables: Iterable[pa.Table], stream: IO[bytes], kind: str, columns: Iterable[str] = ()) -> int:
+def write_stream(
+    tables: Iterable[pa.Table], stream: IO[bytes], kind: str, columns: Iterable[str] = ()
+) -> int:
     rows, writer = 0, None
     try:
         for table in tables:
@@ -44,7 +48,10 @@ def write_stream(tables: Iterable[pa.Table], stream: IO[bytes], kind: str, colum
 
 
 def records(table: pa.Table) -> list[dict[str, Any]]:
-    columns = [(column.cast(pa.string()) if pa.types.is_timestamp(column.type) else column).to_pylist() for column in table.columns]
+    columns = [
+        (column.cast(pa.string()) if pa.types.is_timestamp(column.type) else column).to_pylist()
+        for column in table.columns
+    ]
     names = table.column_names
     return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
 
@@ -54,7 +61,13 @@ def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
     if table.schema == schema:
         return table
     present = set(table.column_names)
-    return pa.table([table[field.name] if field.name in present else pa.nulls(len(table), field.type) for field in schema], schema=schema)
+    return pa.table(
+        [
+            table[field.name] if field.name in present else pa.nulls(len(table), field.type)
+            for field in schema
+        ],
+        schema=schema,
+    )
 
 
 class _Writer:
@@ -75,12 +88,20 @@ class _Writer:
             import pyarrow.csv
 
             safe = pa.table([_as_text(column) for column in table.columns], table.column_names)
-            pyarrow.csv.write_csv(safe, buffer := pa.BufferOutputStream(), pyarrow.csv.WriteOptions(include_header=False, batch_size=8192))
+            pyarrow.csv.write_csv(
+                safe,
+                buffer := pa.BufferOutputStream(),
+                pyarrow.csv.WriteOptions(include_header=False, batch_size=8192),
+            )
             self._stream.write(buffer.getvalue())
         else:
             import orjson
 
-            self._stream.write(b"".join(orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE) for row in records(table)))
+            self._stream.write(
+                b"".join(
+                    orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE) for row in records(table)
+                )
+            )
         self._stream.flush()
 
     def close(self) -> None:
@@ -96,4 +117,12 @@ def _as_text(column: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
     if not set(firsts).intersection(_FORMULA_STARTS):
         return column
     values, index = factorize(column)
-    return pick([f"'{value}" if value and value != STDIN and value.startswith(_FORMULA_STARTS) else value or "" for value in values], index)
+    return pick(
+        [
+            f"'{value}"
+            if value and value != STDIN and value.startswith(_FORMULA_STARTS)
+            else value or ""
+            for value in values
+        ],
+        index,
+    )

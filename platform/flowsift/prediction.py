@@ -46,10 +46,14 @@ def fit_scales(scores: np.ndarray, labels: np.ndarray, prior: float = 1.0) -> np
         slope = np.exp(logs)
         slope[rows, labels] -= 1
         drift = np.log(scales / prior)
-        return -logs[rows, labels].sum() + drift @ drift, (scores * slope).sum((1, 2)) + 2 * drift / scales
+        return -logs[rows, labels].sum() + drift @ drift, (scores * slope).sum(
+            (1, 2)
+        ) + 2 * drift / scales
 
     start = np.full(len(scores), prior)
-    return minimize(loss, start, jac=True, bounds=[(prior / 1000, prior * 1000)] * len(start)).x.astype(np.float32)
+    return minimize(
+        loss, start, jac=True, bounds=[(prior / 1000, prior * 1000)] * len(start)
+    ).x.astype(np.float32)
 
 
 def threads() -> int:

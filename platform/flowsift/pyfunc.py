@@ -22,10 +22,24 @@ class _Pyfunc:
         """`classify`'s rows, for a table of flows or for a column `capture` of captures' bytes."""
         model = self.model
         if model.dialect:
-            parts = list(read_arrow("input", pa.Table.from_pandas(rows, preserve_index=False), model.config.data, model.dialect))
+            parts = list(
+                read_arrow(
+                    "input",
+                    pa.Table.from_pandas(rows, preserve_index=False),
+                    model.config.data,
+                    model.dialect,
+                )
+            )
         else:
-            sources = (Input.of_bytes(f"capture {number}", content) for number, content in enumerate(rows["capture"]))
-            parts = [part for source in sources for part in read_capture(source, model.config, None, Tally())]
+            sources = (
+                Input.of_bytes(f"capture {number}", content)
+                for number, content in enumerate(rows["capture"])
+            )
+            parts = [
+                part
+                for source in sources
+                for part in read_capture(source, model.config, None, Tally())
+            ]
         return pa.concat_tables(map(model.classify, parts)).to_pandas() if parts else pd.DataFrame()
 
 

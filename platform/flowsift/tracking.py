@@ -83,7 +83,9 @@ def _store() -> tuple[Any, str]:
 def flat_parameters(config: Config) -> dict[str, Any]:
     """The settings that matter to the method, under dotted names."""
     unused = {"elm"} if config.method == "ensemble" else {"ensemble", "mask", "refine"}
-    return flatten(config.model_dump(exclude=dict.fromkeys(unused, True) | {"cluster": {"storage"}}))
+    return flatten(
+        config.model_dump(exclude=dict.fromkeys(unused, True) | {"cluster": {"storage"}})
+    )
 
 
 @dataclass
@@ -93,14 +95,22 @@ class Run:
     _flushed_at: float = field(default_factory=time.monotonic)
 
     def log_parameters(self, parameters: Mapping[str, Any]) -> None:
-        entries = [_mlflow().entities.Param(name, str(value)[:6000]) for name, value in parameters.items()]
+        entries = [
+            _mlflow().entities.Param(name, str(value)[:6000]) for name, value in parameters.items()
+        ]
         _store()[0].log_batch(self.id, params=entries)
 
     def log_metrics(self, metrics: Mapping[str, Any], step: int = 0) -> None:
         """Numbers are logged, in batches; other values are passed over."""
         make, now = _mlflow().entities.Metric, int(time.time() * 1000)
-        numbers = {name: value for name, value in flatten(metrics).items() if isinstance(value, int | float)}
-        self._waiting += [make(_metric_name(name), float(value), now, step) for name, value in numbers.items()]
+        numbers = {
+            name: value
+            for name, value in flatten(metrics).items()
+            if isinstance(value, int | float)
+        }
+        self._waiting += [
+            make(_metric_name(name), float(value), now, step) for name, value in numbers.items()
+        ]
         if time.monotonic() - self._flushed_at > _FLUSH_EVERY_S:
             self.flush()
 
@@ -122,10 +132,17 @@ class Run:
             from flowsift.data.dialects import DIALECTS
 
             # Not `double`, for which MLflow refuses a column of whole numbers.
-            inputs = [ColSpec(AnyType(), DIALECTS[described["dialect"]].spelling(name)) for name in described["columns"]]
+            inputs = [
+                ColSpec(AnyType(), DIALECTS[described["dialect"]].spelling(name))
+                for name in described["columns"]
+            ]
         else:
             inputs = [ColSpec("binary", "capture")]
-        outputs = [ColSpec("string", "label"), ColSpec("double", "confidence"), ColSpec("boolean", "unknown")]
+        outputs = [
+            ColSpec("string", "label"),
+            ColSpec("double", "confidence"),
+            ColSpec("boolean", "unknown"),
+        ]
         # An input example, which MLflow asks for, would put users' traffic in the store.
         with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):
             packed.write(Location.of(scratch) / _FOLDER_IN_MODEL)
@@ -139,11 +156,23 @@ class Run:
             _store()[0].log_artifacts(self.id, f"{scratch}/{_MODEL_PATH}", _MODEL_PATH)
 
     def finished_children(self) -> set[str]:
-        return {run.data.tags.get(_KEY_TAG) for run in _search(f"tags.`{_PARENT_TAG}` = '{self.id}'") if run.info.status in ("FINISHED", "FAILED")}
+        return {
+            run.data.tags.get(_KEY_TAG)
+            for run in _search(f"tags.`{_PARENT_TAG}` = '{self.id}'")
+            if run.info.status in ("FINISHED", "FAILED")
+        }
 
 
 @contextmanager
-def start_run(name: str, *, key: str | None = None, parent: Run | None = None, started: float | None = None, failed: bool = False, resume_finished: bool = True) -> Iterator[Run]:
+def start_run(
+    name: str,
+    *,
+    key: str | None = None,
+    parent: Run | None = None,
+    period: tuple[float, float] | None = None,
+    failed: bool = False,
+    resume_finished: bool = True,
+) -> Iterator[Run]:
     """A run that gets a final status however the block ends.
 
     If a run with this `key` exists, it is taken up again; without `resume_finished`, only if it
@@ -155,7 +184,9 @@ def start_run(name: str, *, key: str | None = None, parent: Run | None = None, s
     if key:
         tags[_KEY_TAG] = key
         earlier = _search(f"tags.`{_KEY_TAG}` = '{key}'")
-        earlier = [run for run in earlier if resume_finished or run.info.status in ("RUNNING", "KILLED")]
+        earlier = [
+            run for run in earlier if resume_finished or run.info.status in ("RUNNING", "KILLED")
+        ]
     if not parent:
         _end_abandoned_runs()
     if earlier:
@@ -163,7 +194,11 @@ def start_run(name: str, *, key: str | None = None, parent: Run | None = None, s
         client.update_run(run.id, "RUNNING")
         client.set_tag(run.id, _PROCESS_TAG, tags[_PROCESS_TAG])
     else:
-        run = Run(client.create_run(experiment, int((started or time.time()) * 1000), tags, name).info.run_id)
+        run = Run(
+            client.create_run(
+                experiment, int((period[0] if period else time.time()) * 1000), tags, name
+            ).info.run_id
+        )
     status = "FAILED"
     try:
         yield run
@@ -174,7 +209,12 @@ def start_run(name: str, *, key: str | None = None, parent: Run | None = None, s
     finally:
         run.flush()
         # Not `set_terminated`, which prints links on standard output when the store is a server.
-        client._tracking_client.store.update_run_info(run.id, _mlflow().entities.RunStatus.from_string(status), int(time.time() * 1000), None)
+        client._tracking_client.store.update_run_info(
+            run.id,
+            _mlflow().entities.RunStatus.from_string(status),
+            int((period[1] if period else time.time()) * 1000),
+            None,
+        )
 
 
 def _search(condition: str) -> list[Any]:
@@ -189,7 +229,11 @@ def _process(pid: int) -> str:
     try:
         space = os.readlink("/proc/self/ns/pid") if sys.platform == "linux" else ""
         process = psutil.Process(pid)
-        return "" if process.status() == psutil.STATUS_ZOMBIE else f"{socket.gethostname()}{space} {pid} {process.create_time():.0f}"
+        return (
+            ""
+            if process.status() == psutil.STATUS_ZOMBIE
+            else f"{socket.gethostname()}{space} {pid} {process.create_time():.0f}"
+        )
     except (psutil.Error, OSError):
         return ""
 
@@ -204,7 +248,9 @@ def _end_abandoned_runs() -> None:
 
 
 def _metric_name(name: str) -> str:
-    return "".join(character if character.isalnum() or character in "_-./ " else "_" for character in name)
+    return "".join(
+        character if character.isalnum() or character in "_-./ " else "_" for character in name
+    )
 
 
 def current_source(uri: str) -> str:
@@ -217,7 +263,11 @@ def current_source(uri: str) -> str:
             return str(client.get_model_version_by_alias(*reference.rsplit("@", 1)).source)
         name, _, version = reference.partition("/")
         if version in ("", "latest"):
-            version = max((each.version for each in client.get_registered_model(name).latest_versions), key=int, default="1")
+            version = max(
+                (each.version for each in client.get_registered_model(name).latest_versions),
+                key=int,
+                default="1",
+            )
         return str(client.get_model_version(name, version).source)
 
 
@@ -231,7 +281,9 @@ def fetch_model(uri: str) -> "Packed":
             run_id, _, path = source.removeprefix("runs:/").strip("/").partition("/")
             local = _store()[0].download_artifacts(run_id, path or _MODEL_PATH, scratch)
         else:
-            local = _mlflow().artifacts.download_artifacts(source, dst_path=scratch, tracking_uri=tracking_uri())
+            local = _mlflow().artifacts.download_artifacts(
+                source, dst_path=scratch, tracking_uri=tracking_uri()
+            )
         folder = Location.of(local) / "data" / _FOLDER_IN_MODEL
         return Packed.read(Location(folder.filesystem, folder.path, uri))
 
@@ -247,7 +299,9 @@ def register_run(run_id: str, name: str, alias: str | None) -> str:
     """Add a run's model to the registry. Returns its version."""
     client = _store()[0]
     with _errors_named(name):
-        if not any(model.name == name for model in client.search_registered_models(max_results=1000)):
+        if not any(
+            model.name == name for model in client.search_registered_models(max_results=1000)
+        ):
             client.create_registered_model(name)
         source = f"{client.get_run(run_id).info.artifact_uri}/{_MODEL_PATH}"
         version = client.create_model_version(name, source, run_id).version
@@ -259,6 +313,11 @@ def register_run(run_id: str, name: str, alias: str | None) -> str:
 def ui_command(port: int) -> tuple[list[str], dict[str, str]]:
     """The command and environment that serve MLflow's UI for our store on loopback."""
     _store()
-    store = ["--backend-store-uri", tracking_uri(), "--artifacts-destination", str(home() / "artifacts")]
+    store = [
+        "--backend-store-uri",
+        tracking_uri(),
+        "--artifacts-destination",
+        str(home() / "artifacts"),
+    ]
     listen = ["--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
     return [sys.executable, "-m", "mlflow", "server", *store, *listen], dict(os.environ)

@@ -27,10 +27,17 @@ def check_access(headers: dict[bytes, bytes], listener: str, digest: str) -> Non
     if digest:
         scheme, _, token = headers.get(b"authorization", b"").decode("latin-1").partition(" ")
         if scheme.lower() != "bearer" or not hmac.compare_digest(token_digest(token), digest):
-            raise HTTPException(401, "a valid bearer token is required", {"WWW-Authenticate": "Bearer"})
+            raise HTTPException(
+                401, "a valid bearer token is required", {"WWW-Authenticate": "Bearer"}
+            )
     elif not is_loopback(listener):
-        raise HTTPException(403, "to be reached beyond loopback, this server needs a token in FLOWSIFT_TOKEN")
-    elif not (_is_local(b"//" + headers.get(b"host", b"localhost")) and _is_local(headers.get(b"origin", b"//localhost"))):
+        raise HTTPException(
+            403, "to be reached beyond loopback, this server needs a token in FLOWSIFT_TOKEN"
+        )
+    elif not (
+        _is_local(b"//" + headers.get(b"host", b"localhost"))
+        and _is_local(headers.get(b"origin", b"//localhost"))
+    ):
         # Otherwise any web page open in a browser here could use the server.
         raise HTTPException(403, "without a token, the Host and Origin must be loopback")
 

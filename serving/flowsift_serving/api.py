@@ -23,9 +23,16 @@ from flowsift_serving.settings import ServerConfig
 from flowsift_serving.shelf import Edition, Shelf
 
 _MODEL_ROUTE = re.compile(r"/v1/models/([^/]+)(/classify)?")
-_PAGES = {"/": "index.html", "/docs": "docs.html", **{f"/static/{name}": name for name in ("page.js", "docs.js", "common.js", "style.css")}}
+_PAGES = {
+    "/": "index.html",
+    "/docs": "docs.html",
+    **{f"/static/{name}": name for name in ("page.js", "docs.js", "common.js", "style.css")},
+}
 _MEDIA_TYPES = {"html": "text/html", "js": "text/javascript", "css": "text/css"}
-_PAGE_HEADERS = {"Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'", "X-Content-Type-Options": "nosniff"}
+_PAGE_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+}
 _HEALTH_TIMEOUT_S = 10
 _CLIENT_GONE = 499
 
@@ -33,7 +40,9 @@ log = logging.getLogger("ray.serve")
 
 
 class Api:
-    def __init__(self, config: ServerConfig, token_digest: str, remote_judge: RemoteJudge | None = None) -> None:
+    def __init__(
+        self, config: ServerConfig, token_digest: str, remote_judge: RemoteJudge | None = None
+    ) -> None:
         self.shelf, self._limits, self._digest = Shelf(config), config.limits, token_digest
         self._metrics = Metrics(self.shelf)
         self._service = Service(config.limits, self._metrics, remote_judge)
@@ -44,9 +53,17 @@ class Api:
         try:
             response = await self._route(scope, receive, route)
         except HTTPException as refusal:
-            response = _json({"error": refusal.detail}, refusal.status_code, dict(refusal.headers or {}))
+            response = _json(
+                {"error": refusal.detail}, refusal.status_code, dict(refusal.headers or {})
+            )
         except InputError as error:
-            status = 413 if isinstance(error, LimitError) else 415 if isinstance(error, bodies.UnsupportedTypeError) else 400
+            status = (
+                413
+                if isinstance(error, LimitError)
+                else 415
+                if isinstance(error, bodies.UnsupportedTypeError)
+                else 400
+            )
             response = _json({"error": str(error).encode(errors="replace").decode()[:2000]}, status)
         except Exception:
             log.exception("a request failed")
@@ -62,9 +79,15 @@ class Api:
             raise HTTPException(404, "no such route; see /docs")
         allowed = ("POST",) if route and route[2] else ("GET", "HEAD")
         if scope["method"] not in allowed:
-            raise HTTPException(405, f"this route takes {allowed[0]}", {"Allow": ", ".join(allowed)})
+            raise HTTPException(
+                405, f"this route takes {allowed[0]}", {"Allow": ", ".join(allowed)}
+            )
         if path in _PAGES:
-            return Response(_static(_PAGES[path]), headers=_PAGE_HEADERS, media_type=_MEDIA_TYPES[_PAGES[path].rpartition(".")[2]])
+            return Response(
+                _static(_PAGES[path]),
+                headers=_PAGE_HEADERS,
+                media_type=_MEDIA_TYPES[_PAGES[path].rpartition(".")[2]],
+            )
         if path == "/openapi.json":
             return _json(yaml.safe_load(_static("openapi.yaml")))
         if path == "/healthz":
@@ -73,11 +96,22 @@ class Api:
         if path == "/metrics":
             return Response(self._metrics.text(), media_type="text/plain; version=0.0.4")
         if not route:
-            return _json({"models": list(map(self._described, self.shelf.editions.values())), "limits": self._limits.model_dump()})
+            return _json(
+                {
+                    "models": list(map(self._described, self.shelf.editions.values())),
+                    "limits": self._limits.model_dump(),
+                }
+            )
         edition = self.shelf.editions.get(route[1])
         if edition is None:
-            raise HTTPException(404, f"no model is called '{route[1]}'. {suggestion(route[1], self.shelf.editions)}")
-        return await self._classify(edition, scope, headers, receive) if route[2] else _json(self._described(edition))
+            raise HTTPException(
+                404, f"no model is called '{route[1]}'. {suggestion(route[1], self.shelf.editions)}"
+            )
+        return (
+            await self._classify(edition, scope, headers, receive)
+            if route[2]
+            else _json(self._described(edition))
+        )
 
     def _described(self, edition: Edition) -> dict[str, object]:
         return {**describe(edition), "refused_update": self.shelf.refused.get(edition.name)}
@@ -91,7 +125,9 @@ class Api:
             return _json({"status": "a model does not answer", "ready": False}, 503)
         return _json({"status": "ok", "ready": True})
 
-    async def _classify(self, edition: Edition, scope: Scope, headers: dict[bytes, bytes], receive: Receive) -> Response:
+    async def _classify(
+        self, edition: Edition, scope: Scope, headers: dict[bytes, bytes], receive: Receive
+    ) -> Response:
         question = _question(scope["query_string"], headers, edition)
         self._check_size(int(headers.get(b"content-length", 0)))
         if self._in_progress >= self._limits.queue:
@@ -108,13 +144,19 @@ class Api:
                 self._check_size(size)
                 if self._held_bytes > max(self._limits.held_mb * bodies.MEBIBYTE, size):
                     raise _busy(f"{self._limits.held_mb:g} MiB of requests are in progress")
-            question.body = b"".join(pieces) if len(pieces) < 16 else await asyncio.to_thread(b"".join, pieces)
+            question.body = (
+                b"".join(pieces) if len(pieces) < 16 else await asyncio.to_thread(b"".join, pieces)
+            )
             pieces.clear()
             content = await self._service.answer(edition, question)
         finally:
             self._in_progress -= 1
             self._held_bytes -= size
-        return Response(content, headers={"X-Model-Version": edition.model.version}, media_type=question.reply_kind)
+        return Response(
+            content,
+            headers={"X-Model-Version": edition.model.version},
+            media_type=question.reply_kind,
+        )
 
     async def _next_piece(self, receive: Receive) -> tuple[bytes, bool]:
         try:
@@ -133,15 +175,25 @@ class Api:
 
 def _question(query: bytes, headers: dict[bytes, bytes], edition: Edition) -> Question:
     given = dict(parse_qsl(query.decode("latin-1"))) if query else {}
-    file, explain, row = given.pop("file", "request")[:1000], given.pop("explain", "false").lower(), given.pop("row", None)
+    file, explain, row = (
+        given.pop("file", "request")[:1000],
+        given.pop("explain", "false").lower(),
+        given.pop("row", None),
+    )
     if given:
-        raise InputError(f"unknown parameter '{min(given)}'. {suggestion(min(given), ('file', 'explain', 'row'))}")
-    if explain not in ("true", "false", "1", "0") or (row is not None and not re.fullmatch(r"[1-9][0-9]{0,9}", row)):
+        raise InputError(
+            f"unknown parameter '{min(given)}'. {suggestion(min(given), ('file', 'explain', 'row'))}"
+        )
+    if explain not in ("true", "false", "1", "0") or (
+        row is not None and not re.fullmatch(r"[1-9][0-9]{0,9}", row)
+    ):
         raise InputError("explain is true or false, and row a number from 1")
     kind = bodies.declared_type(headers.get(b"content-type", b"").decode("latin-1"), edition.model)
     accept = headers.get(b"accept", b"").decode("latin-1")
     reply_kind = ARROW if ARROW in accept else bodies.CSV if bodies.CSV in accept else bodies.JSON
-    return Question(file, b"", kind, reply_kind, explain in ("true", "1"), int(row) if row else None)
+    return Question(
+        file, b"", kind, reply_kind, explain in ("true", "1"), int(row) if row else None
+    )
 
 
 def _busy(cause: str) -> HTTPException:

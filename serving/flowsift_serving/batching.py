@@ -35,7 +35,11 @@ class Batcher:
 
     async def _settle(self, batch: list[tuple[Any, int, asyncio.Future[Verdicts]]]) -> None:
         try:
-            inputs = batch[0][0] if len(batch) == 1 else self._model.join([inputs for inputs, _, _ in batch])
+            inputs = (
+                batch[0][0]
+                if len(batch) == 1
+                else self._model.join([inputs for inputs, _, _ in batch])
+            )
             verdicts, start = await self._judge(inputs, sum(rows for _, rows, _ in batch)), 0
         except Exception as error:
             if len(batch) > 1:  # only the request at fault may fail

@@ -14,9 +14,25 @@ from flowsift.model import Model
 from flowsift.storage import DECOMPRESSION_ERRORS, Input
 from flowsift_serving.settings import Limits
 
-JSON, CSV, CAPTURE, PARQUET = "application/json", "text/csv", "application/vnd.tcpdump.pcap", "application/vnd.apache.parquet"
-_BY_CONTENT = ("", "application/octet-stream", "application/gzip", "application/zstd", "application/x-www-form-urlencoded")
-_ALIASES = {"application/x-pcapng": CAPTURE, "text/tab-separated-values": CSV, "text/plain": CSV, "application/x-parquet": PARQUET}
+JSON, CSV, CAPTURE, PARQUET = (
+    "application/json",
+    "text/csv",
+    "application/vnd.tcpdump.pcap",
+    "application/vnd.apache.parquet",
+)
+_BY_CONTENT = (
+    "",
+    "application/octet-stream",
+    "application/gzip",
+    "application/zstd",
+    "application/x-www-form-urlencoded",
+)
+_ALIASES = {
+    "application/x-pcapng": CAPTURE,
+    "text/tab-separated-values": CSV,
+    "text/plain": CSV,
+    "application/x-parquet": PARQUET,
+}
 _ARROW_MAGIC = b"\xff\xff\xff\xff"
 MEBIBYTE = 1 << 20
 
@@ -36,7 +52,9 @@ def declared_type(header: str, model: Model) -> str | None:
         return None
     kind = _ALIASES.get(kind, kind)
     if kind not in accepted_types(model):
-        raise UnsupportedTypeError(f"this model takes {', '.join(accepted_types(model))}, not {kind}")
+        raise UnsupportedTypeError(
+            f"this model takes {', '.join(accepted_types(model))}, not {kind}"
+        )
     return kind
 
 
@@ -58,10 +76,18 @@ def decompressed(name: str, body: bytes, limits: Limits) -> bytes:
 def type_of(body: bytes, model: Model) -> str:
     if is_capture(body[:16]) or not model.dialect:
         return CAPTURE
-    return ARROW if body.startswith(_ARROW_MAGIC) else JSON if body[:64].lstrip().startswith(b"{") else CSV
+    return (
+        ARROW
+        if body.startswith(_ARROW_MAGIC)
+        else JSON
+        if body[:64].lstrip().startswith(b"{")
+        else CSV
+    )
 
 
-def read_rows(name: str, body: bytes, kind: str, model: Model, limits: Limits, tally: Tally) -> list[Rows]:
+def read_rows(
+    name: str, body: bytes, kind: str, model: Model, limits: Limits, tally: Tally
+) -> list[Rows]:
     parts, count = [], 0
     for rows in _read(name, body, kind, model, limits, tally):
         count += len(rows.table)
@@ -77,26 +103,37 @@ def check_rows(name: str, count: int, limit: int) -> None:
 
 def _check_size(name: str, size: int, limits: Limits) -> None:
     if size > limits.body_mb * MEBIBYTE:
-        raise LimitError(f"{name}: larger than the limit of {limits.body_mb:g} MiB when decompressed")
+        raise LimitError(
+            f"{name}: larger than the limit of {limits.body_mb:g} MiB when decompressed"
+        )
 
 
-def _read(name: str, body: bytes, kind: str, model: Model, limits: Limits, tally: Tally) -> Iterator[Rows]:
+def _read(
+    name: str, body: bytes, kind: str, model: Model, limits: Limits, tally: Tally
+) -> Iterator[Rows]:
     source = Input.plain(name, body)  # a second layer of compression would escape the limit
     if kind == CAPTURE:
         return read_capture(source, model.config, model.dialect, tally)
     try:
         if kind == ARROW:
-            return read_arrow(name, _arrow_table(name, body, limits), model.config.data, model.dialect)
+            return read_arrow(
+                name, _arrow_table(name, body, limits), model.config.data, model.dialect
+            )
         if body.startswith(PARQUET_MAGIC):
             import pyarrow.parquet
 
             described = pyarrow.parquet.read_metadata(pa.py_buffer(body))
             check_rows(name, described.num_rows, limits.rows)
-            stored = sum(described.row_group(group).total_byte_size for group in range(described.num_row_groups))
+            stored = sum(
+                described.row_group(group).total_byte_size
+                for group in range(described.num_row_groups)
+            )
             _check_size(name, max(stored, 4 * described.num_rows * described.num_columns), limits)
             _check_expansion(name, body, described, limits)
     except (pa.ArrowException, OSError) as error:
-        raise InputError(f"{name}: not valid {'Arrow' if kind == ARROW else 'Parquet'}: {error}") from error
+        raise InputError(
+            f"{name}: not valid {'Arrow' if kind == ARROW else 'Parquet'}: {error}"
+        ) from error
     return read_table(source, model.config.data, model.dialect)
 
 
@@ -105,10 +142,19 @@ def _check_expansion(name: str, body: bytes, described: pa.Table, limits: Limits
     import pyarrow.compute as pc
     import pyarrow.parquet
 
-    columns = [field.name for field in described.schema.to_arrow_schema() if field.type in _TEXT_TYPES]
+    columns = [
+        field.name for field in described.schema.to_arrow_schema() if field.type in _TEXT_TYPES
+    ]
     table = pyarrow.parquet.ParquetFile(pa.py_buffer(body), read_dictionary=columns).read(columns)
     chunks = (chunk for column in table.columns for chunk in column.chunks)
-    _check_size(name, sum(pc.sum(pc.binary_length(chunk.dictionary).take(chunk.indices)).as_py() or 0 for chunk in chunks), limits)
+    _check_size(
+        name,
+        sum(
+            pc.sum(pc.binary_length(chunk.dictionary).take(chunk.indices)).as_py() or 0
+            for chunk in chunks
+        ),
+        limits,
+    )
 
 
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
@@ -117,8 +163,12 @@ _TEXT_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 def _arrow_table(name: str, body: bytes, limits: Limits) -> pa.Table:
     """Only Arrow whose size in memory is its size on the wire: no compressed buffers or dictionaries."""
     for message in pa.ipc.MessageReader.open_stream(pa.py_buffer(body)):
-        if message.type == "dictionary" or (message.type == "record batch" and _is_compressed(message.metadata.to_pybytes())):
-            raise InputError(f"{name}: send Arrow without dictionaries or compressed buffers; gzip the body instead")
+        if message.type == "dictionary" or (
+            message.type == "record batch" and _is_compressed(message.metadata.to_pybytes())
+        ):
+            raise InputError(
+                f"{name}: send Arrow without dictionaries or compressed buffers; gzip the body instead"
+            )
     table = pa.ipc.open_stream(pa.py_buffer(body)).read_all()
     check_rows(name, len(table), limits.rows)
     _check_size(name, 4 * len(table) * table.num_columns, limits)

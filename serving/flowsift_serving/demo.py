@@ -19,7 +19,11 @@ SAMPLE = Path(flowsift.__file__).parent / "sample"
 # Each model's source, what that is, and a capture that is not in it.
 _PARTS = {
     "apps": ("apps", "six programs that we recorded over loopback", "unseen.pcap.gz"),
-    "ddos": ("flows.csv.xz", "a small flow table of our own making, from those programs and three simulated attacks", "flood.pcap.gz"),
+    "ddos": (
+        "flows.csv.xz",
+        "a small flow table of our own making, from those programs and three simulated attacks",
+        "flood.pcap.gz",
+    ),
 }
 
 log = logging.getLogger("flowsift")
@@ -33,12 +37,28 @@ def demo(output: PathLike | None = None) -> dict[str, Any]:
         for name, (source, description, _) in _PARTS.items():
             log.info("Training %s on %s", name, description)
             # One worker needs no worker group, which takes longer to start than this does to train.
-            models[name] = train(SAMPLE / source, folder / name, settings={"cluster.workers": 1}) | {"trained_on": description}
+            models[name] = train(
+                SAMPLE / source, folder / name, settings={"cluster.workers": 1}
+            ) | {"trained_on": description}
         log.info("Serving both")
-        with running(server_config([folder / name for name in models])) as url, Client(url) as client:
+        with (
+            running(server_config([folder / name for name in models])) as url,
+            Client(url) as client,
+        ):
             for name, (_, _, capture) in _PARTS.items():
                 labels = client.classify(name, SAMPLE / capture)["label"]
-                models[name] |= {"posted": capture, "labels": dict(Counter(labels[labels != ""]).most_common())}
-    apps, ddos, unseen = (shlex.quote(str(path)) for path in (folder / "apps", folder / "ddos", SAMPLE / "unseen.pcap.gz"))
-    commands = [f"classify {apps} {unseen} --explain", f"serve {apps} {ddos}", "ui", "train YOUR_CAPTURES -o my-model"]
+                models[name] |= {
+                    "posted": capture,
+                    "labels": dict(Counter(labels[labels != ""]).most_common()),
+                }
+    apps, ddos, unseen = (
+        shlex.quote(str(path))
+        for path in (folder / "apps", folder / "ddos", SAMPLE / "unseen.pcap.gz")
+    )
+    commands = [
+        f"classify {apps} {unseen} --explain",
+        f"serve {apps} {ddos}",
+        "ui",
+        "train YOUR_CAPTURES -o my-model",
+    ]
     return {"models": models, "next": [f"flowsift {command}" for command in commands]}

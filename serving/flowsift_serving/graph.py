@@ -16,7 +16,7 @@ from ray import serve
 from starlette.types import Receive, Scope, Send
 
 from flowsift.client import TOKEN_VARIABLE
-from flowsift.config import validate
+from flowsift.config import home, validate
 from flowsift.data.views import Sessions
 from flowsift.errors import InputError
 from flowsift.experts import NetworkExpert
@@ -38,13 +38,20 @@ _VERSIONS_KEPT = 3  # by a stage, for requests that began before a swap
 
 def build(arguments: dict[str, Any]) -> serve.Application:
     """The application for `serve run` and `serve deploy`; `arguments` are a `ServerConfig`."""
-    return application(validate(ServerConfig, arguments, "the application's args"))
+    config = validate(ServerConfig, arguments, "the application's args")
+    models = {
+        name: source.replace("$FLOWSIFT_HOME", str(home()))
+        for name, source in config.models.items()
+    }
+    return application(config.model_copy(update={"models": models}))
 
 
 def application(config: ServerConfig) -> serve.Application:
     if not config.models:
         raise InputError("there is no model to serve")
-    selectors = {name: _split(name, config) for name in config.models} if config.layout == "split" else {}
+    selectors = (
+        {name: _split(name, config) for name in config.models} if config.layout == "split" else {}
+    )
     # Room above our own limit, so that a full server still answers health checks and refuses in JSON.
     room = 2 * config.limits.queue + 64
     ingress = serve.deployment(
@@ -57,7 +64,11 @@ def application(config: ServerConfig) -> serve.Application:
         ray_actor_options={"num_cpus": 0},
         **_COMMON,
     )
-    return ingress.bind(config, token_digest(os.environ.get(TOKEN_VARIABLE, "")), {name: each for name, each in selectors.items() if each})
+    return ingress.bind(
+        config,
+        token_digest(os.environ.get(TOKEN_VARIABLE, "")),
+        {name: each for name, each in selectors.items() if each},
+    )
 
 
 def _split(name: str, config: ServerConfig) -> serve.Application | None:
@@ -71,12 +82,22 @@ def _split(name: str, config: ServerConfig) -> serve.Application | None:
         deployment = serve.deployment(
             Expert,
             name=re.sub(r"[^\w+.-]", "_", f"{name}.{route.name}"),
-            autoscaling_config={"min_replicas": replicas.min_replicas, "max_replicas": replicas.max_replicas, "target_ongoing_requests": 2},
+            autoscaling_config={
+                "min_replicas": replicas.min_replicas,
+                "max_replicas": replicas.max_replicas,
+                "target_ongoing_requests": 2,
+            },
             ray_actor_options={"num_cpus": replicas.cpus, "num_gpus": replicas.gpus * is_network},
             **_COMMON,
         )
         experts.append(deployment.bind(config))
-    selector = serve.deployment(Selector, name=re.sub(r"[^\w.-]", "_", f"{name}.selector"), max_ongoing_requests=64, ray_actor_options={"num_cpus": 0}, **_COMMON)
+    selector = serve.deployment(
+        Selector,
+        name=re.sub(r"[^\w.-]", "_", f"{name}.selector"),
+        max_ongoing_requests=64,
+        ray_actor_options={"num_cpus": 0},
+        **_COMMON,
+    )
     return selector.bind(config, experts)
 
 
@@ -106,7 +127,9 @@ class Ingress:
         # Each call names its version, so the stages never answer from another one.
         if "stored" not in edition.cache:
             edition.cache["stored"] = ray.put(edition.packed)
-        return await self._selectors[edition.name].remote((edition.model.version, edition.cache["stored"]), sessions)
+        return await self._selectors[edition.name].remote(
+            (edition.model.version, edition.cache["stored"]), sessions
+        )
 
 
 class _Stage:
@@ -139,12 +162,26 @@ class Selector(_Stage):
         chosen = await asyncio.to_thread((await self._model(named)).ensemble.choose, sessions)
         # A later version may have more experts than the graph has deployments.
         places = chosen % len(self._experts)
-        groups = {place: np.flatnonzero(places == place) for place in np.unique(places).tolist() or [0]}
-        parts = await asyncio.gather(*(self._experts[place].remote(named, sessions[rows], chosen[rows]) for place, rows in groups.items()))
+        groups = {
+            place: np.flatnonzero(places == place) for place in np.unique(places).tolist() or [0]
+        }
+        parts = await asyncio.gather(
+            *(
+                self._experts[place].remote(named, sessions[rows], chosen[rows])
+                for place, rows in groups.items()
+            )
+        )
         order = np.argsort(np.concatenate(list(groups.values())))
-        return Verdicts(*(np.concatenate([getattr(part, field.name) for part in parts])[order] for field in fields(Verdicts)))
+        return Verdicts(
+            *(
+                np.concatenate([getattr(part, field.name) for part in parts])[order]
+                for field in fields(Verdicts)
+            )
+        )
 
 
 class Expert(_Stage):
-    async def __call__(self, named: tuple[str, ray.ObjectRef], sessions: Sessions, chosen: np.ndarray) -> Verdicts:
+    async def __call__(
+        self, named: tuple[str, ray.ObjectRef], sessions: Sessions, chosen: np.ndarray
+    ) -> Verdicts:
         return await asyncio.to_thread((await self._model(named)).judge, sessions, chosen)

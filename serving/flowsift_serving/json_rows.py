@@ -54,34 +54,58 @@ class RowReader:
         def values(heading: str) -> np.ndarray:
             return _numbers(name, rows, (key_of[heading],))[0] if heading in key_of else np.zeros(0)
 
-        dialect = dialect_named(data.dialect) if data.dialect else layout.dialect(values, self._model.dialect)
+        dialect = (
+            dialect_named(data.dialect)
+            if data.dialect
+            else layout.dialect(values, self._model.dialect)
+        )
         features = _numbers(name, rows, self._keys(name, header, dialect))
         identities = [
-            {"file": name, "row": number} | {heading: convert(row.get(key)) for heading, key, convert in identifiers}
+            {"file": name, "row": number}
+            | {heading: convert(row.get(key)) for heading, key, convert in identifiers}
             for number, row in enumerate(rows, 1)
         ]
         return identities, features
 
     def answer(self, identities: list[Row], verdicts: Verdicts) -> list[Row]:
-        classes, columns = self._model.classes, (verdicts.labels, verdicts.confidence, verdicts.unknown)
-        for row, label, confidence, unknown in zip(identities, *(column.tolist() for column in columns), strict=True):
+        classes, columns = (
+            self._model.classes,
+            (verdicts.labels, verdicts.confidence, verdicts.unknown),
+        )
+        for row, label, confidence, unknown in zip(
+            identities, *(column.tolist() for column in columns), strict=True
+        ):
             row.update(label=classes[label], confidence=confidence, unknown=unknown, reason="")
         return identities
 
-    def _lay_out(self, name: str, header: tuple[str, ...]) -> tuple[Any, dict[str, str], list[tuple[str, str, Callable]]]:
-        layout = lay_out(name, list(header), [self._model.dialect.meter == "other"] * len(header), None)
+    def _lay_out(
+        self, name: str, header: tuple[str, ...]
+    ) -> tuple[Any, dict[str, str], list[tuple[str, str, Callable]]]:
+        layout = lay_out(
+            name, list(header), [self._model.dialect.meter == "other"] * len(header), None
+        )
         key_of = dict(zip(layout.names, header, strict=True))
         identifiers: list[tuple[str, str, Callable]] = [
-            (heading, key_of[heading], _as_whole_number if heading in NUMERIC_IDENTIFIERS else _as_text)
+            (
+                heading,
+                key_of[heading],
+                _as_whole_number if heading in NUMERIC_IDENTIFIERS else _as_text,
+            )
             for heading in IDENTIFIERS
             if heading in key_of
         ]
         return layout, key_of, identifiers
 
-    def _feature_keys(self, name: str, header: tuple[str, ...], dialect: Dialect) -> tuple[str, ...]:
+    def _feature_keys(
+        self, name: str, header: tuple[str, ...], dialect: Dialect
+    ) -> tuple[str, ...]:
         model = self._model
-        keys = {dialect.meaning(heading): key for heading, key in self._layout(name, header)[1].items()}
-        check_columns(name, dialect, set(keys), model.dialect, model.columns, model.config.data, "the model")
+        keys = {
+            dialect.meaning(heading): key for heading, key in self._layout(name, header)[1].items()
+        }
+        check_columns(
+            name, dialect, set(keys), model.dialect, model.columns, model.config.data, "the model"
+        )
         return tuple(keys[column] for column in model.columns)
 
 
@@ -108,7 +132,11 @@ def _numbers(name: str, rows: list[Row], keys: tuple[str, ...]) -> np.ndarray:
 
 def _parsed(name: str, rows: list[Row], key: str) -> np.ndarray:
     faults = np.zeros(len(rows), np.int32)
-    values = parse_numbers(name, key, texts([_as_text(row[key]) for row in rows]), faults, decimal_comma=False)
+    values = parse_numbers(
+        name, key, texts([_as_text(row[key]) for row in rows]), faults, decimal_comma=False
+    )
     if faults.any():
-        raise InputError(f"{name}: row {faults.argmax() + 1} has text where a number belongs, in column '{key}'")
+        raise InputError(
+            f"{name}: row {faults.argmax() + 1} has text where a number belongs, in column '{key}'"
+        )
     return values

@@ -62,7 +62,9 @@ def server_config(models: Models, settings: Overrides = ()) -> ServerConfig:
 def running(config: ServerConfig, host: str = "127.0.0.1", port: int = 0) -> Iterator[str]:
     """Yields the server's URL once its models answer."""
     if not is_loopback(host) and len(os.environ.get(TOKEN_VARIABLE, "")) < _SHORTEST_TOKEN:
-        raise InputError(f"to listen on {host}, set {TOKEN_VARIABLE} to a secret of {_SHORTEST_TOKEN} characters or more")
+        raise InputError(
+            f"to listen on {host}, set {TOKEN_VARIABLE} to a secret of {_SHORTEST_TOKEN} characters or more"
+        )
     port = check_free(host, port)
     for name, source in config.models.items():  # a bad model is refused before Ray starts
         Edition.of(name, fetch(source), source, config)
@@ -75,10 +77,16 @@ def running(config: ServerConfig, host: str = "127.0.0.1", port: int = 0) -> Ite
         from flowsift_serving.graph import application
 
         if config.experts.gpus > capacity.most_gpus:
-            raise InputError(f"experts.gpus={config.experts.gpus:g}, but this cluster can have at most {capacity.most_gpus:g} GPU(s)")
+            raise InputError(
+                f"experts.gpus={config.experts.gpus:g}, but this cluster can have at most {capacity.most_gpus:g} GPU(s)"
+            )
         logging.getLogger("ray.serve").setLevel(logging.ERROR)
         quiet = {"log_level": "ERROR", "enable_access_log": False}
-        ray_serve.start(proxy_location="HeadOnly", http_options={"host": host, "port": port}, logging_config=quiet)
+        ray_serve.start(
+            proxy_location="HeadOnly",
+            http_options={"host": host, "port": port},
+            logging_config=quiet,
+        )
         try:
             ray_serve.run(application(config), name=APPLICATION)
             yield f"http://{f'[{host}]' if ':' in host else host}:{port}"
@@ -88,11 +96,20 @@ def running(config: ServerConfig, host: str = "127.0.0.1", port: int = 0) -> Ite
 
 
 def _named(models: Models) -> dict[str, str]:
-    pairs = list(models.items()) if isinstance(models, Mapping) else [_pair(os.fspath(each)) for each in ([models] if isinstance(models, str | os.PathLike) else models)]
+    pairs = (
+        list(models.items())
+        if isinstance(models, Mapping)
+        else [
+            _pair(os.fspath(each))
+            for each in ([models] if isinstance(models, str | os.PathLike) else models)
+        ]
+    )
     named: dict[str, str] = {}
     for name, model in pairs:
         if name in named or not name or "/" in name:
-            raise InputError(f"{model}: '{name}' cannot be its name, or is taken. Give it another, as NAME={model}")
+            raise InputError(
+                f"{model}: '{name}' cannot be its name, or is taken. Give it another, as NAME={model}"
+            )
         is_uri = is_tracked(model) or "://" in os.fspath(model)
         named[name] = os.fspath(model) if is_uri else Location.of(model).path
     return named
@@ -100,4 +117,8 @@ def _named(models: Models) -> dict[str, str]:
 
 def _pair(argument: str) -> tuple[str, PathLike]:
     name, equals, model = argument.partition("=")
-    return (name, model) if equals and "/" not in name and not os.path.exists(argument) else (served_name(argument), argument)
+    return (
+        (name, model)
+        if equals and "/" not in name and not os.path.exists(argument)
+        else (served_name(argument), argument)
+    )

@@ -7,7 +7,12 @@ from itertools import accumulate
 
 import numpy as np
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
 
 from flowsift.model import SessionModel, Verdicts
 from flowsift_serving.shelf import Edition, Shelf
@@ -39,7 +44,9 @@ class Metrics:
         model = edition.model
         tallies = [(self._labels, model.classes, verdicts.labels)]
         if isinstance(model, SessionModel):
-            tallies.append((self._experts, [route.name for route in model.ensemble.routes], verdicts.expert))
+            tallies.append(
+                (self._experts, [route.name for route in model.ensemble.routes], verdicts.expert)
+            )
         for counter, names, places in tallies:
             for name, count in zip(names, np.bincount(places + 1).tolist()[1:], strict=False):
                 if count:
@@ -59,14 +66,30 @@ class Metrics:
             for labels, count in counter.items():
                 family.add_metric(labels, count)
             yield family
-        latency = HistogramMetricFamily("flowsift_request_seconds", "Time to answer", labels=["model"])
+        latency = HistogramMetricFamily(
+            "flowsift_request_seconds", "Time to answer", labels=["model"]
+        )
         for model, counts in self._latencies.items():
-            latency.add_metric([model], list(zip([*map(str, _BOUNDS_S), "+Inf"], accumulate(counts), strict=True)), self._seconds[model])
-        unknown = CounterMetricFamily("flowsift_unknown_rows", "Rows flagged unknown", labels=["model"])
-        share = GaugeMetricFamily("flowsift_unknown_share", "Share of all rows flagged unknown", labels=["model"])
-        stale = GaugeMetricFamily("flowsift_model_stale", "1 if a newer version was refused", labels=["model", "version"])
+            latency.add_metric(
+                [model],
+                list(zip([*map(str, _BOUNDS_S), "+Inf"], accumulate(counts), strict=True)),
+                self._seconds[model],
+            )
+        unknown = CounterMetricFamily(
+            "flowsift_unknown_rows", "Rows flagged unknown", labels=["model"]
+        )
+        share = GaugeMetricFamily(
+            "flowsift_unknown_share", "Share of all rows flagged unknown", labels=["model"]
+        )
+        stale = GaugeMetricFamily(
+            "flowsift_model_stale", "1 if a newer version was refused", labels=["model", "version"]
+        )
         for name, edition in self._shelf.editions.items():
             unknown.add_metric([name], self._unknown[name])
-            share.add_metric([name], self._unknown[name] / max(sum(count for (model, _), count in self._labels.items() if model == name), 1))
+            share.add_metric(
+                [name],
+                self._unknown[name]
+                / max(sum(count for (model, _), count in self._labels.items() if model == name), 1),
+            )
             stale.add_metric([name, edition.model.version], name in self._shelf.refused)
         yield from (latency, unknown, share, stale)

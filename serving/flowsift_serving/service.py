@@ -43,7 +43,9 @@ class Question:
 
 
 class Service:
-    def __init__(self, limits: Limits, metrics: Metrics, remote_judge: RemoteJudge | None = None) -> None:
+    def __init__(
+        self, limits: Limits, metrics: Metrics, remote_judge: RemoteJudge | None = None
+    ) -> None:
         self._limits, self._metrics, self._remote_judge = limits, metrics, remote_judge
         # Apart, so that requests whose rows are ready do not queue behind large bodies.
         self._readers, self._judges = (ThreadPoolExecutor(max(threads(), 2)) for _ in range(2))
@@ -51,13 +53,18 @@ class Service:
     async def answer(self, edition: Edition, question: Question) -> bytes:
         is_trivial = len(question.body) < _TRIVIAL_BYTES and question.body.startswith(b"{")
         if not is_trivial:
-            question.body = await self._aside(bodies.decompressed, question.file, question.body, self._limits)
+            question.body = await self._aside(
+                bodies.decompressed, question.file, question.body, self._limits
+            )
         question.kind = question.kind or bodies.type_of(question.body, edition.model)
         if question.kind == bodies.JSON:
             return await self._answer_json(edition, question, is_trivial)
         tally = Tally()
         prepared = await self._aside(self._prepare, edition, question, tally)
-        verdicts = [await self.judge(edition, part.inputs, int((part.reason_of == 0).sum())) for part in prepared]
+        verdicts = [
+            await self.judge(edition, part.inputs, int((part.reason_of == 0).sum()))
+            for part in prepared
+        ]
         notes = {"skipped_packets": dict(tally.skipped)} if question.kind == bodies.CAPTURE else {}
         return await self._aside(self._reply, edition, question, prepared, verdicts, notes)
 
@@ -80,14 +87,18 @@ class Service:
             return edition.model.judge(inputs)
         if self._remote_judge and not edition.model.dialect:
             return await self._remote_judge(edition, inputs)
-        return await asyncio.get_running_loop().run_in_executor(self._judges, edition.model.judge, inputs)
+        return await asyncio.get_running_loop().run_in_executor(
+            self._judges, edition.model.judge, inputs
+        )
 
     async def _aside(self, work: Callable[..., Result], *arguments: Any) -> Result:
         return await asyncio.get_running_loop().run_in_executor(self._readers, work, *arguments)
 
     async def _answer_json(self, edition: Edition, question: Question, is_trivial: bool) -> bytes:
         assert isinstance(edition.model, FlowModel)
-        reader = edition.cache.get(json_rows) or edition.cache.setdefault(json_rows, json_rows.RowReader(edition.model))
+        reader = edition.cache.get(json_rows) or edition.cache.setdefault(
+            json_rows, json_rows.RowReader(edition.model)
+        )
 
         def read() -> tuple[list[json_rows.Row], np.ndarray]:
             rows = json_rows.parse(question.file, question.body)
@@ -99,7 +110,9 @@ class Service:
         def write() -> bytes:
             if question.reply_kind == bodies.JSON and not question.explain:
                 return _json(edition, reader.answer(identities, verdicts), {})
-            prepared = Prepared(pa.Table.from_pylist(identities), [""], np.zeros(len(identities), int), features)
+            prepared = Prepared(
+                pa.Table.from_pylist(identities), [""], np.zeros(len(identities), int), features
+            )
             return self._reply(edition, question, [prepared], [verdicts], {})
 
         identities, features = read() if is_trivial else await self._aside(read)
@@ -108,7 +121,9 @@ class Service:
 
     def _prepare(self, edition: Edition, question: Question, tally: Tally) -> list[Prepared]:
         assert question.kind
-        parts = bodies.read_rows(question.file, question.body, question.kind, edition.model, self._limits, tally)
+        parts = bodies.read_rows(
+            question.file, question.body, question.kind, edition.model, self._limits, tally
+        )
         question.body = b""
         chosen = self._chosen_rows(question, sum(len(part.table) for part in parts))
         if question.row:
@@ -121,16 +136,30 @@ class Service:
                 raise InputError(f"{question.file}: row {question.row} was asked for, of {count}")
             return slice(question.row - 1, question.row)
         if question.explain:
-            bodies.check_rows(f"{question.file}, to be explained", count, self._limits.explained_rows)
+            bodies.check_rows(
+                f"{question.file}, to be explained", count, self._limits.explained_rows
+            )
         return slice(None)
 
-    def _reply(self, edition: Edition, question: Question, prepared: list[Prepared], verdicts: list[Verdicts], notes: dict[str, Any]) -> bytes:
-        tables = [finish(edition.model, *pair, question.explain) for pair in zip(prepared, verdicts, strict=True)]
+    def _reply(
+        self,
+        edition: Edition,
+        question: Question,
+        prepared: list[Prepared],
+        verdicts: list[Verdicts],
+        notes: dict[str, Any],
+    ) -> bytes:
+        tables = [
+            finish(edition.model, *pair, question.explain)
+            for pair in zip(prepared, verdicts, strict=True)
+        ]
         if question.reply_kind == bodies.JSON:
             return _json(edition, [row for table in tables for row in records(table)], notes)
         sink = io.BytesIO()
         if question.reply_kind == ARROW:
-            table = (pa.concat_tables(tables) if tables else pa.table({})).replace_schema_metadata({"version": edition.model.version})
+            table = (pa.concat_tables(tables) if tables else pa.table({})).replace_schema_metadata(
+                {"version": edition.model.version}
+            )
             with pa.ipc.new_stream(sink, table.schema) as writer:
                 writer.write_table(table)
         else:
@@ -147,9 +176,13 @@ def describe(edition: Edition) -> ServedModel:
         classes=model.classes,
         benign=benign_class(model),
         inputs=bodies.accepted_types(model),
-        columns=[model.dialect.spelling(name) for name in model.columns] if isinstance(model, FlowModel) else [],
+        columns=[model.dialect.spelling(name) for name in model.columns]
+        if isinstance(model, FlowModel)
+        else [],
     )
 
 
 def _json(edition: Edition, rows: list[dict[str, Any]], notes: dict[str, Any]) -> bytes:
-    return orjson.dumps({"model": edition.name, "version": edition.model.version, "rows": rows, **notes})
+    return orjson.dumps(
+        {"model": edition.name, "version": edition.model.version, "rows": rows, **notes}
+    )

@@ -25,9 +25,15 @@ class ExpertReplicas(Settings):
 
 class ServerConfig(Settings):
     models: dict[str, str] = setting({}, "Each model's folder or MLflow URI, by its served name.")
-    layout: Literal["together", "split"] = setting("together", "Experts beside the selector, or each on its own.")
+    layout: Literal["together", "split"] = setting(
+        "together", "Experts beside the selector, or each on its own."
+    )
     replicas: int = setting(1, "Replicas of the ingress.", ge=1)
-    reload_s: float = setting(2, "How often each model's source is checked for a new version.", gt=0)
-    model_settings: dict[str, Any] = setting({}, "Changes to every model, as `classify -s` takes them.")
+    reload_s: float = setting(
+        2, "How often each model's source is checked for a new version.", gt=0
+    )
+    model_settings: dict[str, Any] = setting(
+        {}, "Changes to every model, as `classify -s` takes them."
+    )
     limits: Limits = Field(default_factory=Limits)
     experts: ExpertReplicas = Field(default_factory=ExpertReplicas)

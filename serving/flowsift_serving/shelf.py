@@ -61,7 +61,9 @@ class Shelf:
         try:
             marker = current_marker(source)
             if marker != self._markers.get(name):
-                self.editions[name] = edition = Edition.of(name, fetch(source), source, self._config)
+                self.editions[name] = edition = Edition.of(
+                    name, fetch(source), source, self._config
+                )
                 self._markers[name] = marker
                 _keep_spare(edition, source)
             self.refused.pop(name, None)

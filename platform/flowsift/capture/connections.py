@@ -72,11 +72,16 @@ def track(
             _open(session, side, packet, serial + number)
         if packet.protocol == TCP:
             _follow_tcp(session, side, packet)
-        session.first, session.last = min(session.first, packet.time), max(session.last, packet.time)
+        session.first, session.last = (
+            min(session.first, packet.time),
+            max(session.last, packet.time),
+        )
         session.packets[side] += 1
         session.bytes[side] += packet.size
         if packet.size and not packet.flags & RST:
-            add_payload(session, segments[slot], side, packet, data, blocks, spare_blocks, keep_headers)
+            add_payload(
+                session, segments[slot], side, packet, data, blocks, spare_blocks, keep_headers
+            )
         if _is_closed(session):
             states[slot], deadlines[slot] = CLOSED, packet.time + min(CLOSE_LINGER, timeout)
         else:

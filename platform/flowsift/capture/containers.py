@@ -216,7 +216,9 @@ def _read_interface(data: np.ndarray, at: int, end: int, big: int, interface: Re
         code, length = _u16(data, at, big), _u16(data, at + 2, big)
         if code == 9:  # if_tsresol: a power of ten, or with the top bit of two
             power = np.int64(data[at + 4])
-            interface.per_second = 1 << min(power & 127, 62) if power > 127 else 10 ** min(power, 18)
+            interface.per_second = (
+                1 << min(power & 127, 62) if power > 127 else 10 ** min(power, 18)
+            )
         elif code == 14 and at + 12 <= end:  # if_tsoffset
             first, second = _u32(data, at + 4, big), _u32(data, at + 8, big)
             interface.offset = first << 32 | second if big else second << 32 | first

@@ -22,7 +22,11 @@ _SALTS = {
         "38762cf7f55934b34d179ae6a4c80cadccbb7f0a": (1, _DRAFT + 33, _DRAFT + 34),
         "0dede3def700a6db819381be6e269dcbf9bd2ed9": (_V2,),
         "afbfec289993d24c9e9786f19c6111e04390a899": (*range(_DRAFT + 29, _DRAFT + 33), _GREASE),
-        "c3eef712c72ebb5a11a7d2432bb46365bef9f502": (*range(_DRAFT + 23, _DRAFT + 29), 0xFACEB002, 0xFACEB00E),
+        "c3eef712c72ebb5a11a7d2432bb46365bef9f502": (
+            *range(_DRAFT + 23, _DRAFT + 29),
+            0xFACEB002,
+            0xFACEB00E,
+        ),
         "7fbcdb0e7c66bbe9193a96cd21519ebd7a02644a": (_DRAFT + 21, _DRAFT + 22, 0xFACEB001),
         "504574efd066fe2f9d945cfcdbd3a7f0d3b56b45": (_Q050,),
         "7ff579e5acd072915580304c43a2367c60488310": (_T050,),

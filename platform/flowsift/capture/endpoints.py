@@ -41,7 +41,9 @@ def community_ids(addresses: np.ndarray, ports: np.ndarray, protocols: np.ndarra
     _pack_tuples(addresses, ports, np.ascontiguousarray(protocols), packed, lengths)
     tuples, sha1 = packed.tobytes(), hashlib.sha1
     starts = range(0, len(tuples), 40)
-    digests = [sha1(tuples[at : at + n]).digest() for at, n in zip(starts, lengths.tolist(), strict=True)]
+    digests = [
+        sha1(tuples[at : at + n]).digest() for at, n in zip(starts, lengths.tolist(), strict=True)
+    ]
     # With a zero byte after each, the digests encode as whole groups, in one call.
     encoded = np.frombuffer(b2a_base64(b"\0".join(digests) + b"\0", newline=False), np.uint8)
     text = np.empty((len(ports), 30), np.uint8)
@@ -50,7 +52,9 @@ def community_ids(addresses: np.ndarray, ports: np.ndarray, protocols: np.ndarra
     return to_texts(text, np.full(len(ports), 30, np.int32))
 
 
-def endpoint_columns(addresses: np.ndarray, ports: np.ndarray, keys: np.ndarray) -> dict[str, pa.Array]:
+def endpoint_columns(
+    addresses: np.ndarray, ports: np.ndarray, keys: np.ndarray
+) -> dict[str, pa.Array]:
     return {
         "src_ip": address_texts(addresses[:, 0]),
         "src_port": to_arrow(ports[:, 0].astype(np.int32)),
@@ -86,7 +90,11 @@ def _write_ipv4(addresses: np.ndarray, text: np.ndarray, lengths: np.ndarray) ->
 
 @kernel
 def _pack_tuples(
-    addresses: np.ndarray, ports: np.ndarray, protocols: np.ndarray, packed: np.ndarray, lengths: np.ndarray
+    addresses: np.ndarray,
+    ports: np.ndarray,
+    protocols: np.ndarray,
+    packed: np.ndarray,
+    lengths: np.ndarray,
 ) -> None:
     for row in range(len(ports)):
         pair, place = addresses[row], 0

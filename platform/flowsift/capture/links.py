@@ -89,7 +89,9 @@ def next_layer(layer: int, data: np.ndarray, at: int, end: int) -> tuple[int, in
 
 
 @kernel
-def udp_tunnel(src_port: int, dst_port: int, data: np.ndarray, at: int, end: int) -> tuple[int, int]:
+def udp_tunnel(
+    src_port: int, dst_port: int, data: np.ndarray, at: int, end: int
+) -> tuple[int, int]:
     """What a UDP payload wraps, if its port and its header both say that it is a tunnel."""
     if at + 8 > end:
         return NO_TUNNEL, at

@@ -156,7 +156,13 @@ def _observe(flow: Record, row: int, value: int) -> None:
 
 @kernel
 def _add(
-    flow: Record, packet: Record, time: int, direction: int, length: int, is_first: bool, original: bool
+    flow: Record,
+    packet: Record,
+    time: int,
+    direction: int,
+    length: int,
+    is_first: bool,
+    original: bool,
 ) -> None:
     counts, flags = flow.counts, packet.flags
     if is_first:

@@ -105,7 +105,9 @@ def _fill(source: Input, buffer: np.ndarray, held: int) -> tuple[int, bool]:
             if source.piped:
                 # Bytes that `head` left in the stream's own buffer are invisible to `select`.
                 wait = deadline - time.monotonic()
-                if source.drained and (wait <= 0 or not select.select([source.stream], [], [], wait)[0]):
+                if source.drained and (
+                    wait <= 0 or not select.select([source.stream], [], [], wait)[0]
+                ):
                     break
                 piece = source.stream.read1(len(buffer) - held)
                 source.drained, count = True, len(piece)

@@ -76,7 +76,9 @@ def add_payload(
 
 
 @kernel
-def _find_place(segments: np.ndarray, count: int, side: int, seq: int, size: int) -> tuple[int, int]:
+def _find_place(
+    segments: np.ndarray, count: int, side: int, seq: int, size: int
+) -> tuple[int, int]:
     """Where the bytes from `seq` belong and how many are new; or -1 and how many are known."""
     place = count
     for number in range(count - 1, -1, -1):
@@ -98,7 +100,12 @@ def _find_place(segments: np.ndarray, count: int, side: int, seq: int, size: int
 
 @kernel
 def _make_room(
-    session: Record, segments: np.ndarray, place: int, time: int, blocks: np.ndarray, spare: np.ndarray
+    session: Record,
+    segments: np.ndarray,
+    place: int,
+    time: int,
+    blocks: np.ndarray,
+    spare: np.ndarray,
 ) -> Record:
     if session.count == SIZED_PACKETS:
         release(segments[SIZED_PACKETS - 1], blocks, spare)
@@ -127,7 +134,9 @@ def _bytes_wanted(session: Record, segments: np.ndarray, place: int) -> int:
 
 
 @kernel
-def _store(segment: Record, data: np.ndarray, at: int, blocks: np.ndarray, spare: np.ndarray) -> None:
+def _store(
+    segment: Record, data: np.ndarray, at: int, blocks: np.ndarray, spare: np.ndarray
+) -> None:
     previous = -1
     for done in range(0, segment.kept, BLOCK_BYTES):
         block = take_slot(spare)

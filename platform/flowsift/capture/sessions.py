@@ -85,7 +85,9 @@ class _SessionTracker(Tracker[pa.Table]):
     def _read_hellos(self, slots: np.ndarray) -> np.ndarray:
         hellos, opening = np.zeros(len(slots), HELLO), np.empty(kept.OPENING_BYTES, np.uint8)
         ends, in_datagrams = np.empty(kept.SIZED_PACKETS + 1, np.int64), np.zeros(len(slots), bool)
-        _read_hellos(slots, self.keys, self.records, self._store, opening, ends, hellos, in_datagrams)
+        _read_hellos(
+            slots, self.keys, self.records, self._store, opening, ends, hellos, in_datagrams
+        )
         for row in np.flatnonzero(in_datagrams).tolist():
             from flowsift.capture.datagram_hello import read_datagram_hello
 
@@ -109,8 +111,12 @@ class _SessionTracker(Tracker[pa.Table]):
 
 def hello_columns(hellos: np.ndarray) -> dict[str, pa.Array]:
     alpns, alpn_of = factorize(to_texts(hellos["alpn"], hellos["alpn_length"], pa.binary()))
-    outlines, outline_of = factorize(to_texts(hellos["outline"], hellos["outline_length"], pa.binary()))
-    pairs, pair_of = np.unique(outline_of.astype(np.int64) * len(alpns) + alpn_of, return_inverse=True)
+    outlines, outline_of = factorize(
+        to_texts(hellos["outline"], hellos["outline_length"], pa.binary())
+    )
+    pairs, pair_of = np.unique(
+        outline_of.astype(np.int64) * len(alpns) + alpn_of, return_inverse=True
+    )
     fingerprints = [ja4(outlines[pair // len(alpns)], alpns[pair % len(alpns)]) for pair in pairs]
     return {
         "server_name": to_texts(hellos["name"], hellos["name_length"]),
@@ -121,7 +127,12 @@ def hello_columns(hellos: np.ndarray) -> dict[str, pa.Array]:
 
 @kernel
 def _gather(
-    session: Record, segments: np.ndarray, side: int, blocks: np.ndarray, opening: np.ndarray, ends: np.ndarray
+    session: Record,
+    segments: np.ndarray,
+    side: int,
+    blocks: np.ndarray,
+    opening: np.ndarray,
+    ends: np.ndarray,
 ) -> int:
     """Join what one side sent. Returns the count of segments; `ends` gets their boundaries."""
     count = ends[0] = 0
@@ -195,7 +206,9 @@ def _read_views(
 
 
 @kernel
-def _release(slots: np.ndarray, sessions: np.ndarray, store: tuple[np.ndarray, np.ndarray, np.ndarray]) -> None:
+def _release(
+    slots: np.ndarray, sessions: np.ndarray, store: tuple[np.ndarray, np.ndarray, np.ndarray]
+) -> None:
     segments, blocks, spare = store
     for slot in slots:
         for place in range(sessions[slot].count):

@@ -169,7 +169,9 @@ def _end_hash(seed: int, address: np.ndarray, port: int) -> int:
 
 @kernel
 def _bucket(key: Record, buckets: np.ndarray, seed: int) -> int:
-    both = _end_hash(seed, key.address[0], key.port[0]) + _end_hash(seed, key.address[1], key.port[1])
+    both = _end_hash(seed, key.address[0], key.port[0]) + _end_hash(
+        seed, key.address[1], key.port[1]
+    )
     return both & len(buckets) - 1
 
 

@@ -7,7 +7,15 @@ from flowsift.cli import options, printing
 
 
 def demo(
-    output: Annotated[str | None, Option("-o", "--output", metavar="DIR", help="Where to keep the models; by default under FLOWSIFT_HOME.")] = None,
+    output: Annotated[
+        str | None,
+        Option(
+            "-o",
+            "--output",
+            metavar="DIR",
+            help="Where to keep the models; by default under FLOWSIFT_HOME.",
+        ),
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
     """Train both methods on the bundled sample, serve them, and classify over HTTP."""
@@ -17,6 +25,15 @@ def demo(
 def _describe(result: printing.Result) -> list[str]:
     lines = []
     for name, part in result["models"].items():
-        lines += ["", f"{name}: {part['trained_on']}", *printing.scores({"flowsift": part, "xgboost": part["xgboost"]})]
+        lines += [
+            "",
+            f"{name}: {part['trained_on']}",
+            *printing.scores({"flowsift": part, "xgboost": part["xgboost"]}),
+        ]
         lines += printing.counts(f"Over HTTP, {part['posted']}", part["labels"])
-    return [*lines, "", "The sample is small and easy, so these scores say little. Try next:", *(f"  {command}" for command in result["next"])]
+    return [
+        *lines,
+        "",
+        "The sample is small and easy, so these scores say little. Try next:",
+        *(f"  {command}" for command in result["next"]),
+    ]

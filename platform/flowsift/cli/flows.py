@@ -1,11 +1,18 @@
 from flowsift.cli import options, printing
 
 
-def flows(captures: options.Captures, output: options.File = None, settings: options.Settings = None, as_json: options.Json = False) -> None:
+def flows(
+    captures: options.Captures,
+    output: options.File = None,
+    settings: options.Settings = None,
+    as_json: options.Json = False,
+) -> None:
     """Compute CICFlowMeter's features.
 
     They are the corrected meter's. For the original's, set data.dialect to cicids2017, ids2018 or ddos2019.
     """
     from flowsift.workflows.listing import stream_flows
 
-    printing.show_rows(stream_flows(captures, None, settings or ()), output, as_json, printing.packets)
+    printing.show_rows(
+        stream_flows(captures, None, settings or ()), output, as_json, printing.packets
+    )

@@ -7,7 +7,20 @@ import sys
 
 import typer
 
-from flowsift.cli import classify, compare, demo, evaluate, flows, prepare, register, serve, sessions, train, tune, ui
+from flowsift.cli import (
+    classify,
+    compare,
+    demo,
+    evaluate,
+    flows,
+    prepare,
+    register,
+    serve,
+    sessions,
+    train,
+    tune,
+    ui,
+)
 from flowsift.cli.printing import printable
 from flowsift.errors import InputError
 
@@ -22,7 +35,15 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (
-    *(demo.demo, sessions.sessions, flows.flows, prepare.prepare, train.train, tune.tune, compare.compare),
+    *(
+        demo.demo,
+        sessions.sessions,
+        flows.flows,
+        prepare.prepare,
+        train.train,
+        tune.tune,
+        compare.compare,
+    ),
     *(evaluate.evaluate, classify.classify, serve.serve, register.register, ui.ui),
 ):
     app.command()(command)

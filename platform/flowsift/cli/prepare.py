@@ -11,7 +11,11 @@ def prepare(
     as_json: options.Json = False,
 ) -> None:
     """Store a data set. Run again, it skips finished files."""
-    printing.show(flowsift.prepare(sources, output, config=config, settings=settings or (), method=method), as_json, _describe)
+    printing.show(
+        flowsift.prepare(sources, output, config=config, settings=settings or (), method=method),
+        as_json,
+        _describe,
+    )
 
 
 def _describe(result: printing.Result) -> list[str]:

@@ -14,14 +14,20 @@ Describe = Callable[[Result], Iterable[str]]
 
 def printable(text: str) -> str:
     """Names come from files and packets, and must not steer the terminal."""
-    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
+    return "".join(
+        character if character.isprintable() else repr(character)[1:-1] for character in text
+    )
 
 
 def show(result: Result, as_json: bool, describe: Describe, *, aside: bool = False) -> None:
     if as_json:
         print(json.dumps(result), flush=True)
     else:
-        print("\n".join(map(printable, describe(result))), file=sys.stderr if aside else sys.stdout, flush=True)
+        print(
+            "\n".join(map(printable, describe(result))),
+            file=sys.stderr if aside else sys.stdout,
+            flush=True,
+        )
 
 
 def show_rows(stream: "Stream", output: str | None, as_json: bool, describe: Describe) -> None:
@@ -32,23 +38,45 @@ def show_rows(stream: "Stream", output: str | None, as_json: bool, describe: Des
         rows = [row for table in stream.tables for row in records(table)]
         show({"rows": len(rows), **stream.summary(), "records": rows}, True, describe)
     else:
-        show(stream.write(output) | {"output": output}, as_json, describe, aside=output in (None, "-"))
+        show(
+            stream.write(output) | {"output": output},
+            as_json,
+            describe,
+            aside=output in (None, "-"),
+        )
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
     cells = [list(header), *([printable(str(cell)) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ["", *("  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in cells), ""]
+    return [
+        "",
+        *(
+            "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])
+            for row in cells
+        ),
+        "",
+    ]
 
 
 def counts(title: str, counted: Mapping[str, int]) -> list[str]:
-    return [f"{title}: {', '.join(f'{name} {count:,}' for name, count in counted.items())}"] if counted else []
+    return (
+        [f"{title}: {', '.join(f'{name} {count:,}' for name, count in counted.items())}"]
+        if counted
+        else []
+    )
 
 
 def scores(rows: Mapping[str, Result]) -> list[str]:
-    cells = [(name, f"{row['accuracy']:.2%}", f"{row['macro_f1']:.3f}", f"{row['us_per_row']:,.2f}") for name, row in rows.items()]
+    cells = [
+        (name, f"{row['accuracy']:.2%}", f"{row['macro_f1']:.3f}", f"{row['us_per_row']:,.2f}")
+        for name, row in rows.items()
+    ]
     return table(("Model", "Accuracy", "Macro F1", "µs a row"), cells)
 
 
 def packets(result: Result) -> list[str]:
-    return [f"{result['rows']:,} rows from {result['packets']:,} packets", *counts("Packets not used", result["skipped_packets"])]
+    return [
+        f"{result['rows']:,} rows from {result['packets']:,} packets",
+        *counts("Packets not used", result["skipped_packets"]),
+    ]

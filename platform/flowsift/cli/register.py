@@ -13,4 +13,8 @@ def register(
     as_json: options.Json = False,
 ) -> None:
     """Add a model to MLflow's registry."""
-    printing.show(flowsift.register(model, name, alias=alias), as_json, lambda result: [f"Version {result['version']} is {result['uri']}"])
+    printing.show(
+        flowsift.register(model, name, alias=alias),
+        as_json,
+        lambda result: [f"Version {result['version']} is {result['uri']}"],
+    )

@@ -7,16 +7,32 @@ from flowsift.cli import options, printing
 
 
 def serve(
-    models: Annotated[list[str], Argument(metavar="MODEL...", help="Model folders or MLflow URIs. NAME=MODEL renames one.")],
+    models: Annotated[
+        list[str],
+        Argument(metavar="MODEL...", help="Model folders or MLflow URIs. NAME=MODEL renames one."),
+    ],
     port: Annotated[int, Option(help="0 picks a free one.")] = 8000,
-    host: Annotated[str, Option(help="Anything but loopback needs a bearer token in FLOWSIFT_TOKEN.")] = "127.0.0.1",
-    layout: Annotated[Literal["together", "split"], Option(help="Experts beside the selector, or each as its own deployment.")] = "together",
+    host: Annotated[
+        str, Option(help="Anything but loopback needs a bearer token in FLOWSIFT_TOKEN.")
+    ] = "127.0.0.1",
+    layout: Annotated[
+        Literal["together", "split"],
+        Option(help="Experts beside the selector, or each as its own deployment."),
+    ] = "together",
     settings: options.Settings = None,
     as_json: options.Json = False,
 ) -> None:
     """Serve models over HTTP with Ray Serve, until interrupted."""
 
     def announce(result: printing.Result) -> None:
-        printing.show(result, as_json, lambda ready: [f"Serving {', '.join(ready['models'])} at {ready['url']} (Ctrl-C stops it)"])
+        printing.show(
+            result,
+            as_json,
+            lambda ready: [
+                f"Serving {', '.join(ready['models'])} at {ready['url']} (Ctrl-C stops it)"
+            ],
+        )
 
-    flowsift.serve(models, port=port, host=host, layout=layout, settings=settings or (), on_ready=announce)
+    flowsift.serve(
+        models, port=port, host=host, layout=layout, settings=settings or (), on_ready=announce
+    )

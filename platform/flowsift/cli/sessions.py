@@ -11,4 +11,6 @@ def sessions(
     """List each two-way TCP or UDP session."""
     from flowsift.workflows.listing import stream_sessions
 
-    printing.show_rows(stream_sessions(captures, config, settings or ()), output, as_json, printing.packets)
+    printing.show_rows(
+        stream_sessions(captures, config, settings or ()), output, as_json, printing.packets
+    )

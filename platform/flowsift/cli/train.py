@@ -13,12 +13,24 @@ def train(
     as_json: options.Json = False,
 ) -> None:
     """Train, test, track and store a model."""
-    result = flowsift.train(sources, output, config=config, settings=settings or (), seed=seed, method=method, test=test or None)
+    result = flowsift.train(
+        sources,
+        output,
+        config=config,
+        settings=settings or (),
+        seed=seed,
+        method=method,
+        test=test or None,
+    )
     printing.show(result, as_json, describe)
 
 
 def describe(result: printing.Result) -> list[str]:
-    tested = printing.scores({"flowsift": result, "xgboost": result["xgboost"]}) if result["xgboost"] else []
+    tested = (
+        printing.scores({"flowsift": result, "xgboost": result["xgboost"]})
+        if result["xgboost"]
+        else []
+    )
     return [
         *tested,
         *printing.counts("Rows", result["rows"]),

@@ -46,7 +46,9 @@ def connected() -> Iterator["Capacity"]:
         yield Capacity.now()
         return
     with ExitStack() as stack:
-        stack.enter_context(redirect_stdout(sys.stderr))  # Ray prints; standard output is for results
+        stack.enter_context(
+            redirect_stdout(sys.stderr)
+        )  # Ray prints; standard output is for results
         (_join if is_configured() else _start)(stack)
         yield Capacity.now()
 
@@ -58,23 +60,38 @@ def _join(stack: ExitStack) -> None:
     try:
         ray.init(logging_level=logging.ERROR, log_to_driver=False)
     except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
-        raise InputError(f"RAY_ADDRESS={os.environ['RAY_ADDRESS']}: {str(error).splitlines()[0]}") from error
+        raise InputError(
+            f"RAY_ADDRESS={os.environ['RAY_ADDRESS']}: {str(error).splitlines()[0]}"
+        ) from error
 
 
 def _start(stack: ExitStack) -> None:
     # Short, because Ray's socket paths go under it and may be 107 bytes long.
     scratch = tempfile.mkdtemp(prefix="flowsift-", dir="/tmp")
     stack.callback(shutil.rmtree, scratch, ignore_errors=True)
-    stack.enter_context(mock.patch.dict(os.environ, {"RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN", _TOKEN), **_EMBEDDED}))
+    stack.enter_context(
+        mock.patch.dict(
+            os.environ, {"RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN", _TOKEN), **_EMBEDDED}
+        )
+    )
     import ray
     from ray._private import node, ray_constants
 
-    stack.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))  # if imported earlier
+    stack.enter_context(
+        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False)
+    )  # if imported earlier
     stack.callback(_stop, set(psutil.Process().children(recursive=True)))
     handler = signal.getsignal(signal.SIGTERM)
     # Even when disabled, the dashboard's process asks cloud metadata addresses where it runs.
     with mock.patch.object(node.Node, "start_api_server"):
-        ray.init("local", num_cpus=threads(), include_dashboard=False, logging_level=logging.ERROR, log_to_driver=False, _temp_dir=scratch)
+        ray.init(
+            "local",
+            num_cpus=threads(),
+            include_dashboard=False,
+            logging_level=logging.ERROR,
+            log_to_driver=False,
+            _temp_dir=scratch,
+        )
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, handler)
 
@@ -115,7 +132,12 @@ class Capacity:
         present = ray.cluster_resources()
         possible = ray._private.state.state.get_max_resources_from_cluster_config() or {}
         most = (max(present.get(name, 0), possible.get(name, 0)) for name in ("GPU", "CPU"))
-        return cls(int(present.get("CPU", 1)), present.get("GPU", 0), sum(node["Alive"] for node in ray.nodes()), *most)
+        return cls(
+            int(present.get("CPU", 1)),
+            present.get("GPU", 0),
+            sum(node["Alive"] for node in ray.nodes()),
+            *most,
+        )
 
     def gpus_each(self, config: ClusterConfig, workers: int) -> float:
         """GPUs for each of `workers` that run together. Asking for what can never be is an error."""

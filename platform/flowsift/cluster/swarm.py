@@ -11,12 +11,20 @@ from flowsift.elm.search import Score
 _loaded: dict[str, Scorer] = {}  # in a worker: the last objective, already on its device
 
 
-def task_scorer(objective: Objective, *, tasks: int, retries: int, cpus: float = 1, gpus: float = 0) -> Score:
+def task_scorer(
+    objective: Objective, *, tasks: int, retries: int, cpus: float = 1, gpus: float = 0
+) -> Score:
     """The rows go into the object store once; each iteration sends each task a batch of particles."""
     stored = ray.put(objective)
     # `max_calls=0` keeps a GPU task's process, and so its copy of the rows. "DEFAULT" keeps a
     # trial's tasks out of the trial's own placement group, where they would wait for its CPU.
-    task = ray.remote(num_cpus=cpus, num_gpus=gpus, max_retries=retries, max_calls=0, scheduling_strategy="DEFAULT")(_score)
+    task = ray.remote(
+        num_cpus=cpus,
+        num_gpus=gpus,
+        max_retries=retries,
+        max_calls=0,
+        scheduling_strategy="DEFAULT",
+    )(_score)
 
     def score(particles: np.ndarray) -> np.ndarray:
         batches = np.array_split(particles, min(tasks, len(particles)))

@@ -7,6 +7,7 @@ import ray
 
 from flowsift.errors import InputError
 
+Key = TypeVar("Key")
 Result = TypeVar("Result")
 
 
@@ -20,17 +21,28 @@ def fetch(references: Any) -> Any:
         raise
 
 
-def run_each(function: Callable[..., Result], items: Sequence[Any], *shared: Any, retries: int, gpus: float = 0) -> Iterator[tuple[int, Result]]:
+def run_each(
+    function: Callable[..., Result], items: Sequence[Any], *shared: Any, retries: int
+) -> Iterator[tuple[int, Result]]:
     """Each item's place and `function(item, *shared)`, as they finish. `shared` travels once."""
-    task, stored = ray.remote(num_cpus=1, num_gpus=gpus, max_retries=retries)(_call), [ray.put(each) for each in shared]
-    places = {task.remote(function, item, *stored): place for place, item in enumerate(items)}
-    waiting = list(places)
+    task, stored = (
+        ray.remote(num_cpus=1, max_retries=retries)(_call),
+        [ray.put(each) for each in shared],
+    )
+    return as_finished(
+        {place: task.remote(function, item, *stored) for place, item in enumerate(items)}
+    )
+
+
+def as_finished(references: dict[Key, Any]) -> Iterator[tuple[Key, Any]]:
+    """Takes the references over, so that each result is freed once it has been seen."""
+    keys = {references.pop(key): key for key in list(references)}
     try:
-        while waiting:
-            (ready,), waiting = ray.wait(waiting)
-            yield places[ready], fetch(ready)
+        while keys:
+            (ready,), _ = ray.wait(list(keys))
+            yield keys.pop(ready), fetch(ready)
     finally:
-        for reference in waiting if ray.is_initialized() else ():
+        for reference in keys if ray.is_initialized() else ():
             ray.cancel(reference)
 
 

@@ -26,13 +26,19 @@ _FILE = "checkpoint.safetensors"
 _POLL_S = 0.2
 
 
-def run_on_workers(problem: Problem, hooks: Hooks, config: ClusterConfig, storage: Location) -> Checkpoint:
+def run_on_workers(
+    problem: Problem, hooks: Hooks, config: ClusterConfig, storage: Location
+) -> Checkpoint:
     """Train with `TorchTrainer`. It keeps its checkpoints in `storage`, and resumes from them."""
     capacity = Capacity.now()
-    workers = config.workers or max(int(capacity.gpus) if len(problem.networks) > 1 and config.gpus != 0 else 1, 1)
+    workers = config.workers or max(
+        int(capacity.gpus) if len(problem.networks) > 1 and config.gpus != 0 else 1, 1
+    )
     gpus = capacity.gpus_each(config, workers)
     # A worker takes no more than a node has, and leaves room to move if a node is lost.
-    cpus = min(capacity.most_cpus / workers, max(_smallest_node() // -(-workers // capacity.nodes), 1))
+    cpus = min(
+        capacity.most_cpus / workers, max(_smallest_node() // -(-workers // capacity.nodes), 1)
+    )
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     mailbox = ray.remote(num_cpus=0, scheduling_strategy=here)(_Mailbox).remote()
     finished = threading.Event()
@@ -42,12 +48,20 @@ def run_on_workers(problem: Problem, hooks: Hooks, config: ClusterConfig, storag
     with tempfile.TemporaryDirectory() as scratch, mock.patch.dict(os.environ, settings):
         trainer = ray.train.torch.TorchTrainer(
             _work,
-            train_loop_config={"problem": ray.put(problem), "mailbox": mailbox, "save_every_s": config.checkpoint_s, "cpus": cpus},
-            torch_config=_FileStoreConfig(folder=scratch) if _is_one_machine(capacity) else ray.train.torch.TorchConfig(timeout_s=300),
+            train_loop_config={
+                "problem": ray.put(problem),
+                "mailbox": mailbox,
+                "save_every_s": config.checkpoint_s,
+                "cpus": cpus,
+            },
+            torch_config=_FileStoreConfig(folder=scratch)
+            if _is_one_machine(capacity)
+            else ray.train.torch.TorchConfig(timeout_s=300),
             scaling_config=ray.train.ScalingConfig(
                 num_workers=workers,
                 use_gpu=gpus > 0,
-                resources_per_worker={"CPU": int(cpus * 100) / 100} | ({"GPU": gpus} if gpus else {}),
+                resources_per_worker={"CPU": int(cpus * 100) / 100}
+                | ({"GPU": gpus} if gpus else {}),
             ),
             run_config=ray.train.RunConfig(
                 name="train",
@@ -67,11 +81,22 @@ def run_on_workers(problem: Problem, hooks: Hooks, config: ClusterConfig, storag
 
 
 def _smallest_node() -> int:
-    return min((int(cpus) for node in ray.nodes() if node["Alive"] and (cpus := node["Resources"].get("CPU"))), default=1)
+    return min(
+        (
+            int(cpus)
+            for node in ray.nodes()
+            if node["Alive"] and (cpus := node["Resources"].get("CPU"))
+        ),
+        default=1,
+    )
 
 
 def _is_one_machine(capacity: Capacity) -> bool:
-    return capacity.nodes == 1 and capacity.most_cpus <= capacity.cpus and capacity.most_gpus <= capacity.gpus
+    return (
+        capacity.nodes == 1
+        and capacity.most_cpus <= capacity.cpus
+        and capacity.most_gpus <= capacity.gpus
+    )
 
 
 class _Mailbox:
@@ -151,4 +176,10 @@ def _meet(file: str) -> None:
     for library in ("GLOO", "NCCL"):
         os.environ.setdefault(f"{library}_SOCKET_IFNAME", "lo")
     backend = "nccl" if ray.get_gpu_ids() and torch.cuda.is_available() else "gloo"
-    torch.distributed.init_process_group(backend, f"file://{file}", timedelta(minutes=5), context.get_world_size(), context.get_world_rank())
+    torch.distributed.init_process_group(
+        backend,
+        f"file://{file}",
+        timedelta(minutes=5),
+        context.get_world_size(),
+        context.get_world_rank(),
+    )

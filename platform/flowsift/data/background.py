@@ -17,12 +17,20 @@ _OWNED_ABOVE = 0.7  # a server belongs to a label that has this share of its ses
 def shared_servers(data: Dataset) -> dict[str, int]:
     """Each such server, and how many labels share it."""
     classes, (servers, server_of) = len(data.classes), factorize(_servers(data.table))
-    pairs, counts = np.unique(server_of.astype(np.int64) * classes + data.labels, return_counts=True)
+    pairs, counts = np.unique(
+        server_of.astype(np.int64) * classes + data.labels, return_counts=True
+    )
     largest = np.zeros(len(servers))
     np.maximum.at(largest, pairs // classes, counts)
     sharing = np.bincount(pairs // classes, minlength=len(servers))
-    is_shared = (sharing >= min(classes, max(3, classes // 4))) & (largest <= _OWNED_ABOVE * np.bincount(server_of))
-    return {servers[number]: int(sharing[number]) for number in np.flatnonzero(is_shared) if servers[number]}
+    is_shared = (sharing >= min(classes, max(3, classes // 4))) & (
+        largest <= _OWNED_ABOVE * np.bincount(server_of)
+    )
+    return {
+        servers[number]: int(sharing[number])
+        for number in np.flatnonzero(is_shared)
+        if servers[number]
+    }
 
 
 def goes_to(table: pa.Table, servers: list[str]) -> np.ndarray:
@@ -43,7 +51,9 @@ class Background:
         if self.treatment == "drop":
             census.drop(BACKGROUND, is_background.sum())
             return table.filter(to_arrow(~is_background))
-        labels = pc.if_else(to_arrow(is_background), repeated(BACKGROUND, len(table)), table["label"])
+        labels = pc.if_else(
+            to_arrow(is_background), repeated(BACKGROUND, len(table)), table["label"]
+        )
         return table.set_column(table.column_names.index("label"), "label", labels)
 
     def settle(self, data: Dataset, census: Census) -> Dataset:

@@ -10,8 +10,21 @@ from flowsift.data.dialects import DIALECTS, HEADINGS, IDENTIFIERS, Dialect, rec
 from flowsift.errors import InputError, suggestion
 
 # In order of preference. Those not chosen are derived from the label, and left out.
-_LABELS = ("label", "labels", "labelb", "class", "target", "attack", "attacktype", "attackcat", "category", "y")
-_FROM_LABEL = re.compile(r"label|^class|class$|^target$|attack|malicious|attempted|^category$|^inbound$")
+_LABELS = (
+    "label",
+    "labels",
+    "labelb",
+    "class",
+    "target",
+    "attack",
+    "attacktype",
+    "attackcat",
+    "category",
+    "y",
+)
+_FROM_LABEL = re.compile(
+    r"label|^class|class$|^target$|attack|malicious|attempted|^category$|^inbound$"
+)
 _IDENTIFYING_WORDS = {
     *("id", "uid", "idx", "index", "row", "no", "unnamed", "ip", "addr", "address", "mac", "port"),
     *("timestamp", "ts", "date", "datetime", "epoch", "stime", "ltime", "seen"),
@@ -54,7 +67,9 @@ def is_identifying(name: str) -> bool:
     )
 
 
-def lay_out(file: str, header: list[str], is_numeric: list[bool], label_column: str | None) -> Layout:
+def lay_out(
+    file: str, header: list[str], is_numeric: list[bool], label_column: str | None
+) -> Layout:
     squashed = [squash(column) for column in header]
     if label_column and squash(label_column) not in squashed:
         raise InputError(f"{file}: no column '{label_column}'. {suggestion(label_column, header)}")

@@ -36,12 +36,18 @@ class Dataset:
         return len(self.labels)
 
     def __getitem__(self, mask: np.ndarray) -> "Dataset":
-        return self if mask.all() else replace(self, table=self.table.filter(to_arrow(mask)), labels=self.labels[mask])
+        return (
+            self
+            if mask.all()
+            else replace(self, table=self.table.filter(to_arrow(mask)), labels=self.labels[mask])
+        )
 
     def renamed(self, names: list[str], index: np.ndarray) -> "Dataset":
         """With `names[index]` as the rows' labels. Classes are those that occur, in order."""
         counts: dict[str, int] = {}
-        for name, count in zip(names, np.bincount(index, minlength=len(names)).tolist(), strict=True):
+        for name, count in zip(
+            names, np.bincount(index, minlength=len(names)).tolist(), strict=True
+        ):
             if count:
                 counts[name] = counts.get(name, 0) + count
         spelling = naming.spellings(counts)
@@ -54,7 +60,9 @@ class Dataset:
     def contents(self) -> np.ndarray:
         """A hash of all that a model could see of each row."""
         if self.dialect:
-            return hash_rows(np.nan_to_num(feature_matrix(self.table, self.columns)) + np.float32(0))
+            return hash_rows(
+                np.nan_to_num(feature_matrix(self.table, self.columns)) + np.float32(0)
+            )
         return hash_rows(to_numpy(self.table[name]) for name in VIEW_COLUMNS)
 
     def fingerprint(self) -> str:
@@ -63,7 +71,9 @@ class Dataset:
         return digest.hexdigest()[:16]
 
 
-def collect(parts: Iterable[Rows], config: Config, census: Census, like: Dataset | None = None) -> Dataset | None:
+def collect(
+    parts: Iterable[Rows], config: Config, census: Census, like: Dataset | None = None
+) -> Dataset | None:
     """Gather rows as they stream by, holding at most about `data.max_rows`. None if there are none."""
     tables: list[pa.Table] = []
     for rows in parts:
@@ -73,7 +83,9 @@ def collect(parts: Iterable[Rows], config: Config, census: Census, like: Dataset
         if like.dialect:
             check_table(rows, like.dialect, like.columns, config.data, f"{like.table['file'][0]}")
         elif rows.dialect:
-            raise InputError(f"{rows.table['file'][0]}: flow tables cannot be mixed with sessions. Use --method elm.")
+            raise InputError(
+                f"{rows.table['file'][0]}: flow tables cannot be mixed with sessions. Use --method elm."
+            )
         tables.append(rows.table)
         if sum(map(len, tables)) > 1.25 * config.data.max_rows:
             tables = [_sample(_join(tables), config.data.max_rows, census)]

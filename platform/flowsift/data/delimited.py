@@ -25,10 +25,14 @@ class Delimited:
         """A block's rows, without empty ones and repeats of the header."""
         header = [name.casefold() for name in self.header]
         try:
-            for row in csv.reader(io.StringIO(block), delimiter=self.delimiter, skipinitialspace=True):
+            for row in csv.reader(
+                io.StringIO(block), delimiter=self.delimiter, skipinitialspace=True
+            ):
                 cells = [cell.strip() for cell in row]
                 first = cells[0].lstrip("\ufeff").casefold() if cells else ""
-                repeated = first == header[0] and [cell.casefold() for cell in cells[1:]] == header[1:]
+                repeated = (
+                    first == header[0] and [cell.casefold() for cell in cells[1:]] == header[1:]
+                )
                 if any(cells) and not repeated:
                     yield cells
         except csv.Error as error:
@@ -41,12 +45,16 @@ def read_delimited(source: Input) -> Delimited:
     if "\0" in first[:4096]:
         raise InputError(f"{source.name}: not a capture, Parquet or UTF-8 text")
     lines = first.split("\n", _SEARCHED_LINES)
-    filled = [number for number, line in enumerate(lines[:_SEARCHED_LINES]) if re.search(r"\w", line)]
+    filled = [
+        number for number, line in enumerate(lines[:_SEARCHED_LINES]) if re.search(r"\w", line)
+    ]
     if not filled:
         raise InputError(f"{source.name}: the file is empty")
     try:
         parsed = {
-            (number, delimiter): next(csv.reader([lines[number]], delimiter=delimiter, skipinitialspace=True))
+            (number, delimiter): next(
+                csv.reader([lines[number]], delimiter=delimiter, skipinitialspace=True)
+            )
             for number in filled
             for delimiter in _DELIMITERS
         }
@@ -59,8 +67,13 @@ def read_delimited(source: Input) -> Delimited:
     number = next(number for (number, _), count in words.items() if count >= 0.75 * most)
     delimiter = max(_DELIMITERS, key=lambda each: words[number, each])
     header = [name.strip() for name in parsed[number, delimiter]]
-    if sum(map(_is_word, header)) < 2 or sum(bool(name) and not _is_word(name) for name in header) > len(header) / 2:
-        raise InputError(f"{source.name}: neither a capture nor a table with a header row of column names")
+    if (
+        sum(map(_is_word, header)) < 2
+        or sum(bool(name) and not _is_word(name) for name in header) > len(header) / 2
+    ):
+        raise InputError(
+            f"{source.name}: neither a capture nor a table with a header row of column names"
+        )
 
     def below() -> Iterator[str]:
         yield "\n".join(lines[number + 1 :])
@@ -82,7 +95,9 @@ def _blocks(source: Input) -> Iterator[str]:
             if '"' in block and block.count('"', 0, end) % 2:  # a quoted cell goes on below
                 end = block.rfind("\n", 0, block.rfind('"', 0, end)) + 1 or end
             if len(block) - end >= BLOCK_CHARACTERS:
-                raise LimitError(f"{source.name}: a line is longer than {BLOCK_CHARACTERS >> 20} MiB")
+                raise LimitError(
+                    f"{source.name}: a line is longer than {BLOCK_CHARACTERS >> 20} MiB"
+                )
             if len(piece) < BLOCK_CHARACTERS:
                 end = len(block)
             rest = block[end:]

@@ -174,7 +174,9 @@ def dialect_named(name: str) -> Dialect:
     return DIALECTS[name]
 
 
-def recognise(header: tuple[str, ...], values: Callable[[str], np.ndarray], expected: Dialect | None) -> Dialect:
+def recognise(
+    header: tuple[str, ...], values: Callable[[str], np.ndarray], expected: Dialect | None
+) -> Dialect:
     """The dialect of a CICFlowMeter table, from its names and its first values by heading.
 
     Where these leave a choice, as a few selected columns do, `expected` settles it.

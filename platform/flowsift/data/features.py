@@ -11,19 +11,23 @@ from flowsift.data.reading import Rows
 from flowsift.errors import InputError, suggestion
 
 
-
 def choose_columns(rows: Rows, config: DataConfig) -> tuple[list[str], dict[str, str]]:
     """The columns to train on, in an order that the file's does not change, and why not the rest."""
     assert rows.dialect
     file, schema = rows.table["file"][0], rows.table.schema
-    include, exclude = ([name_for(name) for name in names] for names in (config.include, config.exclude))
+    include, exclude = (
+        [name_for(name) for name in names] for names in (config.include, config.exclude)
+    )
     for name in (*include, *exclude):
         if name not in schema.names:
             raise InputError(f"{file}: no column '{name}'. {suggestion(name, schema.names)}")
     is_strict = config.columns == "reproducible" and rows.dialect.meter != "other"
     unreproducible = UNREPRODUCIBLE.get(rows.dialect.meter, set())
     chosen, left_out = [], {}
-    for name in [*(name for name in FEATURES if name in schema.names), *sorted(set(schema.names) - {*FEATURES, *RESERVED})]:
+    for name in [
+        *(name for name in FEATURES if name in schema.names),
+        *sorted(set(schema.names) - {*FEATURES, *RESERVED}),
+    ]:
         if name in exclude:
             left_out[name] = "named in data.exclude"
         elif name in include:
@@ -39,7 +43,9 @@ def choose_columns(rows: Rows, config: DataConfig) -> tuple[list[str], dict[str,
     return chosen, left_out
 
 
-def check_table(rows: Rows, dialect: Dialect, columns: list[str], config: DataConfig, owner: str) -> None:
+def check_table(
+    rows: Rows, dialect: Dialect, columns: list[str], config: DataConfig, owner: str
+) -> None:
     """Refuse rows whose columns do not mean what `owner`'s do."""
     file = str(rows.table["file"][0])
     if rows.dialect is None:
@@ -47,8 +53,20 @@ def check_table(rows: Rows, dialect: Dialect, columns: list[str], config: DataCo
     check_columns(file, rows.dialect, set(rows.table.column_names), dialect, columns, config, owner)
 
 
-def check_columns(file: str, given: Dialect, present: set[str], dialect: Dialect, columns: list[str], config: DataConfig, owner: str) -> None:
-    if given.meter != dialect.meter and "other" not in (given.meter, dialect.meter) and not config.allow_other_meter:
+def check_columns(
+    file: str,
+    given: Dialect,
+    present: set[str],
+    dialect: Dialect,
+    columns: list[str],
+    config: DataConfig,
+    owner: str,
+) -> None:
+    if (
+        given.meter != dialect.meter
+        and "other" not in (given.meter, dialect.meter)
+        and not config.allow_other_meter
+    ):
         raise InputError(
             f"{file}: this table is from {METERS[given.meter]}, but {owner} is from "
             f"{METERS[dialect.meter]}. Their flows and columns differ in meaning. "
@@ -57,7 +75,9 @@ def check_columns(file: str, given: Dialect, present: set[str], dialect: Dialect
     spelling = (dialect if given.meter == "other" else given).spelling
     if missing := [f"'{spelling(name)}'" for name in columns if name not in present]:
         more = f" and {len(missing) - 8} more" if len(missing) > 8 else ""
-        raise InputError(f"{file}: missing columns that {owner} uses: {', '.join(missing[:8])}{more}")
+        raise InputError(
+            f"{file}: missing columns that {owner} uses: {', '.join(missing[:8])}{more}"
+        )
 
 
 def feature_matrix(table: pa.Table, columns: list[str]) -> np.ndarray:
@@ -70,5 +90,7 @@ def feature_matrix(table: pa.Table, columns: list[str]) -> np.ndarray:
         else:
             from flowsift.data.tables import parse_numbers
 
-            values[:] = parse_numbers(str(table["file"][0]), name, column, np.zeros(len(table)), decimal_comma=False)
+            values[:] = parse_numbers(
+                str(table["file"][0]), name, column, np.zeros(len(table)), decimal_comma=False
+            )
     return matrix

@@ -32,13 +32,28 @@ def read_payload_rows(images: Location) -> pa.Table:
     labels, rows = _read_array(label_file, dimensions=1), len(payload)
     if len(labels) != rows:
         raise InputError(f"{label_file}: {len(labels)} labels for {rows} rows")
-    length = np.where(payload.any(axis=1), PAYLOAD_BYTES - (payload[:, ::-1] != 0).argmax(axis=1), 0)
+    table = payload_table(payload)
+    described = {
+        "file": repeated(images.name, rows),
+        "row": to_arrow(np.arange(1, rows + 1)),
+        **dict(zip(table.column_names, table.columns, strict=True)),
+        "dropped": pick(["", NO_PAYLOAD], (~payload.any(axis=1)).astype(np.int32)),
+        "label": pick(_class_names(images.parent / CLASS_NAMES, labels), labels),
+    }
+    return pa.table(described)
+
+
+def payload_table(payload: np.ndarray, length: np.ndarray | None = None) -> pa.Table:
+    """Sessions of which only the payload is known. By default its trailing zeros are padding."""
+    rows = len(payload)
+    if length is None:
+        length = np.where(
+            payload.any(axis=1), PAYLOAD_BYTES - (payload[:, ::-1] != 0).argmax(axis=1), 0
+        )
     hellos = np.zeros(rows, HELLO)
     _read_names(payload.copy(), length, hellos)
     return pa.table(
         {
-            "file": repeated(images.name, rows),
-            "row": to_arrow(np.arange(1, rows + 1)),
             "src_ip": repeated("", rows),
             "dst_ip": repeated("", rows),
             "protocol": to_arrow(np.zeros(rows, np.int32)),
@@ -48,8 +63,6 @@ def read_payload_rows(images: Location) -> pa.Table:
             "heads": to_arrow(payload[:, : HEAD_PACKETS * HEAD_BYTES]),
             "sizes": to_arrow(np.zeros((rows, SIZED_PACKETS), np.int32)),
             "gaps": to_arrow(np.zeros((rows, SIZED_PACKETS), np.float32)),
-            "dropped": pick(["", NO_PAYLOAD], (length == 0).astype(np.int32)),
-            "label": pick(_class_names(images.parent / CLASS_NAMES, labels), labels),
         }
     )
 

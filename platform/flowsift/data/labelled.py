@@ -54,9 +54,13 @@ class Census:
         left = set(map(labels.key, self.kept))
         for label, reasons in self.lost.items():
             if every_class and labels.key(label) not in left and reasons.keys() - _TABLE_FAULTS:
-                raise InputError(f"{origin}: class '{label}' has no usable rows ({_listed(reasons)})")
+                raise InputError(
+                    f"{origin}: class '{label}' has no usable rows ({_listed(reasons)})"
+                )
         if not left:
-            raise InputError(f"{origin}: no usable rows ({_listed(self.dropped + self.packets.skipped) or 'no packets'})")
+            raise InputError(
+                f"{origin}: no usable rows ({_listed(self.dropped + self.packets.skipped) or 'no packets'})"
+            )
 
 
 _TABLE_FAULTS = {"line cut short", "too many cells"}  # whose labels may be anything
@@ -66,11 +70,17 @@ def _listed(reasons: Counter[str]) -> str:
     return ", ".join(f"{reason}: {count}" for reason, count in reasons.most_common())
 
 
-def read_labelled(file: SourceFile, config: Config, expected: Dialect | None, census: Census) -> Iterator[Rows]:
+def read_labelled(
+    file: SourceFile, config: Config, expected: Dialect | None, census: Census
+) -> Iterator[Rows]:
     """A file's usable rows, with `label`, `row_id` and `from_capture`."""
-    rules = Rules.load(config.data.labels) if config.data.labels and file.kind == "capture" else None
+    rules = (
+        Rules.load(config.data.labels) if config.data.labels and file.kind == "capture" else None
+    )
     if file.kind == "capture" and not rules and not file.label:
-        raise InputError(f"{file.location}: this capture is in no class's folder. Move it, or set data.labels.")
+        raise InputError(
+            f"{file.location}: this capture is in no class's folder. Move it, or set data.labels."
+        )
     if file.kind == "dataset":
         from flowsift.data.stored import stored_drops
 
@@ -83,9 +93,13 @@ def read_labelled(file: SourceFile, config: Config, expected: Dialect | None, ce
                 given = _apply(rules, file, rows) if rules else repeated(file.label, len(table))
                 table = table.append_column("label", given)
             elif "label" not in table.column_names:
-                raise InputError(f"{file.location}: no label column was found. Name it with data.label_column.")
+                raise InputError(
+                    f"{file.location}: no label column was found. Name it with data.label_column."
+                )
             table = table.append_column("row_id", to_arrow(_row_ids(file, done, len(table))))
-            table = table.append_column("from_capture", to_arrow(np.full(len(table), file.kind == "capture")))
+            table = table.append_column(
+                "from_capture", to_arrow(np.full(len(table), file.kind == "capture"))
+            )
         done += len(table)
         table = _usable(table, census)
         if len(table):
@@ -104,7 +118,9 @@ def _row_ids(file: SourceFile, start: int, count: int) -> np.ndarray:
 def _usable(table: pa.Table, census: Census) -> pa.Table:
     (names, name_of), (reasons, reason_of) = factorize(table["label"]), factorize(table["dropped"])
     names = [labels.tidy(name) for name in names]
-    pairs, pair_of, counts = np.unique(name_of.astype(np.int64) * len(reasons) + reason_of, return_inverse=True, return_counts=True)
+    pairs, pair_of, counts = np.unique(
+        name_of.astype(np.int64) * len(reasons) + reason_of, return_inverse=True, return_counts=True
+    )
     is_usable = np.zeros(len(pairs), bool)
     for number, (pair, count) in enumerate(zip(pairs.tolist(), counts.tolist(), strict=True)):
         name, reason = names[pair // len(reasons)], reasons[pair % len(reasons)]

@@ -216,7 +216,11 @@ def _mask_text(row: np.ndarray, end: int) -> None:
             stop = at + 10
         elif digits and _has_shape(row, at, end, _MAC):
             stop = at + len(_MAC)
-        elif _has_shape(row, at, end, _CLOCK) or (digits and length >= 12) or (digits and colons >= 3):
+        elif (
+            _has_shape(row, at, end, _CLOCK)
+            or (digits and length >= 12)
+            or (digits and colons >= 3)
+        ):
             stop = run  # a time, an IPv6 address, or an id that may hold a MAC address
         elif digits == length == 10 and row[at] == 49:
             stop = run  # seconds since 1970
@@ -273,7 +277,11 @@ def _mask_name(row: np.ndarray, end: int, name: np.ndarray) -> None:
                 stop += 1
         elif length - domain >= 4:
             same = 0
-            while domain + same < length and at + same < end and lower(row[at + same]) == name[domain + same]:
+            while (
+                domain + same < length
+                and at + same < end
+                and lower(row[at + same]) == name[domain + same]
+            ):
                 same += 1
             if domain + same < length and (at + same < end or same < 3):
                 continue

@@ -49,7 +49,9 @@ def grouping_of(data: Dataset, by: str) -> Grouping:
     if by == "random" or (by == "auto" and not captured):
         return Grouping(contents, "at random")
     if by == "auto":
-        return by_file(data.labels, factorize(data.table["file"])[1].astype(np.int64), contents, data.classes)
+        return by_file(
+            data.labels, factorize(data.table["file"])[1].astype(np.int64), contents, data.classes
+        )
     if by == "time":
         return Grouping(contents, "by time, the latest of each class held out", start_times(data))
     column = by if by in data.table.column_names else name_for(by)
@@ -72,13 +74,20 @@ def start_times(data: Dataset) -> np.ndarray:
             return written.astype(float).to_numpy()
         is_iso = written.str.match(r"\d{4}-").all()
         # CICFlowMeter writes the day first.
-        times = pd.to_datetime(written, format="ISO8601" if is_iso else "mixed", dayfirst=not is_iso, utc=True)
+        times = pd.to_datetime(
+            written, format="ISO8601" if is_iso else "mixed", dayfirst=not is_iso, utc=True
+        )
     except ValueError as error:
         raise InputError(f"split.by=time: {str(error).splitlines()[0]}") from error
     hours = times.dt.hour
     if times.isna().any():
         raise InputError("split.by=time: some rows have no time")
-    if not is_iso and not written.str.contains("(?i)[ap]m").any() and hours.between(1, 12).all() and hours.min() < 8 <= hours.max():
+    if (
+        not is_iso
+        and not written.str.contains("(?i)[ap]m").any()
+        and hours.between(1, 12).all()
+        and hours.min() < 8 <= hours.max()
+    ):
         raise InputError(f"split.by=time: times such as '{written[0]}' do not say AM or PM")
     return (times - times.min()).dt.total_seconds().to_numpy()
 
@@ -87,15 +96,29 @@ def partition(data: Dataset, config: Config, census: Census, *, test: Dataset | 
     """`test` is the test rows, True to hold some out, or False for none."""
     grouping = grouping_of(data, config.split.by)
     if test is True:
-        is_test = hold_out(data.labels, grouping, np.ones(len(data), bool), config.split.test, config.seed)
+        is_test = hold_out(
+            data.labels, grouping, np.ones(len(data), bool), config.split.test, config.seed
+        )
         if not is_test.any():
-            raise InputError(f"too few distinct rows ({len(data)}) to hold out a test {grouping.rule}")
+            raise InputError(
+                f"too few distinct rows ({len(data)}) to hold out a test {grouping.rule}"
+            )
         return around(data, grouping, ~is_test, data[is_test], config, census)
     parts = around(data, grouping, np.ones(len(data), bool), test or None, config, census)
-    return replace(parts, rule=f"{'test rows were supplied' if test else 'no test rows'}; validation {grouping.rule}")
+    return replace(
+        parts,
+        rule=f"{'test rows were supplied' if test else 'no test rows'}; validation {grouping.rule}",
+    )
 
 
-def around(data: Dataset, grouping: Grouping, rest: np.ndarray, test: Dataset | None, config: Config, census: Census) -> Partition:
+def around(
+    data: Dataset,
+    grouping: Grouping,
+    rest: np.ndarray,
+    test: Dataset | None,
+    config: Config,
+    census: Census,
+) -> Partition:
     """Divide the `rest` for learning, without any row that the test rows also hold."""
     if test:
         straddles = rest & np.isin(data.contents, test.contents)
@@ -107,7 +130,10 @@ def around(data: Dataset, grouping: Grouping, rest: np.ndarray, test: Dataset | 
     groups = grouping.groups
     if not is_validation.any():  # each class has one group left
         fallback = grouping_of(data, "random")
-        is_validation, groups = hold_out(data.labels, fallback, rest, config.split.validation, config.seed + 1), fallback.groups
+        is_validation, groups = (
+            hold_out(data.labels, fallback, rest, config.split.validation, config.seed + 1),
+            fallback.groups,
+        )
     learn = data[rest].renamed(data.classes, data.labels[rest])
     if not is_validation.any() or len(learn.classes) < 2:
         raise InputError(f"too few distinct rows ({len(data)}) to train and validate on")

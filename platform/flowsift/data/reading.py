@@ -20,7 +20,16 @@ from flowsift.storage import Input, open_input
 
 SESSION_COLUMNS = (
     *("file", "src_ip", "src_port", "dst_ip", "dst_port", "protocol", "first_seen", "last_seen"),
-    *("fwd_packets", "bwd_packets", "fwd_bytes", "bwd_bytes", "server_name", "alpn", "ja4", "community_id"),
+    *(
+        "fwd_packets",
+        "bwd_packets",
+        "fwd_bytes",
+        "bwd_bytes",
+        "server_name",
+        "alpn",
+        "ja4",
+        "community_id",
+    ),
 )
 ONE_PACKET = "one packet, which the original meter discards"
 
@@ -35,7 +44,9 @@ class Rows:
     dialect: Dialect | None = None
 
 
-def read_file(file: SourceFile, config: Config, expected: Dialect | None, tally: Tally) -> Iterator[Rows]:
+def read_file(
+    file: SourceFile, config: Config, expected: Dialect | None, tally: Tally
+) -> Iterator[Rows]:
     if file.kind == "idx":
         from flowsift.data.idx import read_payload_rows
 
@@ -55,25 +66,35 @@ def read_file(file: SourceFile, config: Config, expected: Dialect | None, tally:
                 yield from read_capture(source, config, expected, tally)
 
 
-def read_capture(source: Input, config: Config, expected: Dialect | None, tally: Tally) -> Iterator[Rows]:
+def read_capture(
+    source: Input, config: Config, expected: Dialect | None, tally: Tally
+) -> Iterator[Rows]:
     """Flows for the ELM, as `expected`'s meter computes them, and otherwise sessions."""
     if config.method != "elm":
         return (Rows(table) for table in capture_sessions(source, config, tally, views=True))
-    dialect = dialect_named(config.data.dialect) if config.data.dialect else expected or DIALECTS["corrected"]
+    dialect = (
+        dialect_named(config.data.dialect)
+        if config.data.dialect
+        else expected or DIALECTS["corrected"]
+    )
     if config.data.allow_other_meter and dialect.meter not in ("corrected", "original"):
         dialect = DIALECTS["corrected"]
     tables = capture_flows(source, config, dialect, tally)
     return (Rows(_as_read_from_table(table), dialect) for table in tables)
 
 
-def capture_sessions(source: Input, config: Config, tally: Tally, *, views: bool) -> Iterator[pa.Table]:
+def capture_sessions(
+    source: Input, config: Config, tally: Tally, *, views: bool
+) -> Iterator[pa.Table]:
     own = Tally()
     for table in read_sessions(source, config.capture, own, views=views):
         yield refine(table, config.refine)
     _account(source, own, tally)
 
 
-def capture_flows(source: Input, config: Config, dialect: Dialect, tally: Tally) -> Iterator[pa.Table]:
+def capture_flows(
+    source: Input, config: Config, dialect: Dialect, tally: Tally
+) -> Iterator[pa.Table]:
     from flowsift.capture.flows import read_flows
 
     if dialect.meter not in ("corrected", "original"):
@@ -82,8 +103,12 @@ def capture_flows(source: Input, config: Config, dialect: Dialect, tally: Tally)
             "Set data.allow_other_meter=true to use the corrected meter's in their place."
         )
     own, done, original = Tally(), 0, dialect.meter == "original"
-    for table in read_flows(source, config.capture, own, original=original, count_padding=dialect.counts_padding):
-        lone = original & (to_numpy(table["Total Fwd Packet"]) + to_numpy(table["Total Bwd packets"]) == 1)
+    for table in read_flows(
+        source, config.capture, own, original=original, count_padding=dialect.counts_padding
+    ):
+        lone = original & (
+            to_numpy(table["Total Fwd Packet"]) + to_numpy(table["Total Bwd packets"]) == 1
+        )
         table = table.add_column(0, "file", repeated(source.name, len(table)))
         table = table.add_column(1, "row", to_arrow(np.arange(done + 1, done + len(table) + 1)))
         done += len(table)
@@ -100,4 +125,6 @@ def _account(source: Input, own: Tally, total: Tally) -> None:
 def _as_read_from_table(flows: pa.Table) -> pa.Table:
     """Features as float32 and the rest as text."""
     kinds = {"row": pa.int64()} | dict.fromkeys(FEATURES, pa.float32())
-    return flows.cast(pa.schema((name, kinds.get(name, pa.string())) for name in flows.column_names), safe=False)
+    return flows.cast(
+        pa.schema((name, kinds.get(name, pa.string())) for name in flows.column_names), safe=False
+    )

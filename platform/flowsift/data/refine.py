@@ -18,7 +18,9 @@ def refine(sessions: pa.Table, config: RefineConfig) -> pa.Table:
     )
     is_tcp = protocol == TCP
     # A reply to a multicast look-up comes from the service's port, as a session of its own.
-    lookup = np.isin(dst_port, config.lookup_ports) | np.isin(src_port, config.lookup_ports) & ~is_tcp
+    lookup = (
+        np.isin(dst_port, config.lookup_ports) | np.isin(src_port, config.lookup_ports) & ~is_tcp
+    )
     midstream = is_tcp & ~handshake & config.require_handshake
     reason = np.select([~has_payload, lookup, midstream], [1, 2, 3], 0)
     dropped = pick(["", NO_PAYLOAD, LOOKUP, NO_HANDSHAKE], reason)

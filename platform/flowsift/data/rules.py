@@ -59,12 +59,19 @@ class Rules:
     def load(cls, name: str) -> "Rules":
         with open_input(bundled("labels", name, ".csv")) as source:
             text = read_delimited(source)
-            rows = [row for block in text.blocks for row in text.cells(block) if not row[0].startswith("#")]
+            rows = [
+                row
+                for block in text.blocks
+                for row in text.cells(block)
+                if not row[0].startswith("#")
+            ]
         columns = []
         for heading in text.header:
             column = _SPELLINGS.get(squash(HEADINGS.get(squash(heading), heading)), "")
             if heading and not column:
-                raise InputError(f"{name}: unknown column '{heading}'. {suggestion(heading, _COLUMNS)}")
+                raise InputError(
+                    f"{name}: unknown column '{heading}'. {suggestion(heading, _COLUMNS)}"
+                )
             columns.append(column)
         rules = []
         for number, row in enumerate(rows, 1):
@@ -75,7 +82,9 @@ class Rules:
                     try:
                         rule[column] = parse(cell)
                     except ValueError:
-                        raise InputError(f"{name}: rule {number}: '{cell}' is not {expected}") from None
+                        raise InputError(
+                            f"{name}: rule {number}: '{cell}' is not {expected}"
+                        ) from None
             if "label" not in rule or any(row[len(columns) :]):
                 raise InputError(f"{name}: rule {number} needs a label, and one cell a column")
             rules.append(rule)

@@ -36,7 +36,11 @@ def find_files(sources: Sources) -> list[SourceFile]:
         raise InputError("no input was given")
     found: dict[str, SourceFile] = {}
     for location in map(Location.of, names):
-        for file in _in_folder(location) if location.name != STDIN and location.is_folder() else [_named(location)]:
+        for file in (
+            _in_folder(location)
+            if location.name != STDIN and location.is_folder()
+            else [_named(location)]
+        ):
             found.setdefault(file.location.path, file)
     return list(found.values())
 
@@ -52,7 +56,9 @@ def _listed(sources: Sources) -> list[PathLike]:
 
 
 def _named(location: Location) -> SourceFile:
-    if location.name == STDIN or (location.is_local and os.path.exists(location.path) and not os.path.isfile(location.path)):
+    if location.name == STDIN or (
+        location.is_local and os.path.exists(location.path) and not os.path.isfile(location.path)
+    ):
         return SourceFile(location, None)
     return SourceFile(location, _kind(location) or "table", location.parent.base_name)
 
@@ -76,12 +82,26 @@ def _in_folder(folder: Location) -> list[SourceFile]:
     if wanted is None:
         raise InputError(f"{folder}: no captures, flow tables or idx files are in this folder")
     chosen = [path for path in paths if kinds[path] == wanted]
-    others = [path for path in paths if kinds[path] != wanted and not idx.LABELS.search(path) and not path.endswith(idx.CLASS_NAMES)]
+    others = [
+        path
+        for path in paths
+        if kinds[path] != wanted
+        and not idx.LABELS.search(path)
+        and not path.endswith(idx.CLASS_NAMES)
+    ]
     if others:
-        log.warning("%s: left out %d files that are not %ss, such as %s", folder, len(others), wanted, others[0])
+        log.warning(
+            "%s: left out %d files that are not %ss, such as %s",
+            folder,
+            len(others),
+            wanted,
+            others[0],
+        )
     # The labels are the first folders at which the paths part.
     parts = [[folder.base_name, *path.split("/")[:-1]] for path in chosen]
     shared = len(os.path.commonprefix(parts))
     depth = shared if any(len(each) > shared for each in parts) else min(shared - 1, 1)
     labels = [each[depth] if len(each) > depth else "" for each in parts]
-    return [SourceFile(folder / path, wanted, label) for path, label in zip(chosen, labels, strict=True)]
+    return [
+        SourceFile(folder / path, wanted, label) for path, label in zip(chosen, labels, strict=True)
+    ]

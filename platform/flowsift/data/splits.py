@@ -16,7 +16,9 @@ class Grouping:
     times: np.ndarray | None = None  # with these, the latest groups are held out
 
 
-def by_file(labels: np.ndarray, files: np.ndarray, contents: np.ndarray, classes: list[str]) -> Grouping:
+def by_file(
+    labels: np.ndarray, files: np.ndarray, contents: np.ndarray, classes: list[str]
+) -> Grouping:
     """Whole files for the classes that have enough of them, and identical rows for the others."""
     pairs = np.unique(np.stack([labels, files]), axis=1)
     few = np.bincount(pairs[0], minlength=len(classes)) < FILES_FOR_A_FILE_SPLIT
@@ -24,10 +26,14 @@ def by_file(labels: np.ndarray, files: np.ndarray, contents: np.ndarray, classes
     if few.all():
         return Grouping(groups, f"at random (no class has {FILES_FOR_A_FILE_SPLIT} capture files)")
     exceptions = ", ".join(name for name, short in zip(classes, few, strict=True) if short)
-    return Grouping(groups, f"by file; at random for want of files: {exceptions}" if exceptions else "by file")
+    return Grouping(
+        groups, f"by file; at random for want of files: {exceptions}" if exceptions else "by file"
+    )
 
 
-def hold_out(labels: np.ndarray, grouping: Grouping, among: np.ndarray, share: float, seed: int) -> np.ndarray:
+def hold_out(
+    labels: np.ndarray, grouping: Grouping, among: np.ndarray, share: float, seed: int
+) -> np.ndarray:
     """About `share` of each class's rows in `among`. A class always keeps a group back."""
     rows, held = np.flatnonzero(among), np.zeros(len(labels), bool)
     index, sizes, owner = _describe(labels[rows], grouping.groups[rows])
@@ -59,7 +65,9 @@ def fold_numbers(labels: np.ndarray, groups: np.ndarray, folds: int, seed: int) 
     return fold_of[index]
 
 
-def balanced_sample(labels: np.ndarray, size: int | None, random: np.random.Generator) -> np.ndarray:
+def balanced_sample(
+    labels: np.ndarray, size: int | None, random: np.random.Generator
+) -> np.ndarray:
     """Up to `size` rows in random order, taken evenly from the classes while each lasts."""
     order = random.permutation(len(labels))
     if size is None or size >= len(labels):

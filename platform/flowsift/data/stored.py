@@ -49,18 +49,30 @@ def store_file(file: SourceFile, config: Config, folder: Location) -> Stored:
         name, dialect = f"{stem}-{len(stored.shards):04}.parquet", waiting[0].dialect
         with (folder / name).create() as stream:
             table = pa.concat_tables(rows.table for rows in waiting)
-            pq.write_table(table, stream, compression="zstd", use_dictionary=["file", "label"], write_statistics=False)
+            pq.write_table(
+                table,
+                stream,
+                compression="zstd",
+                use_dictionary=["file", "label"],
+                write_statistics=False,
+            )
         stored.shards[name] = dialect.name if dialect else None
         waiting.clear()
 
     for rows in read_labelled(file, config, None, stored.census):
-        is_alike = not waiting or (rows.dialect, rows.table.schema) == (waiting[0].dialect, waiting[0].table.schema)
+        is_alike = not waiting or (rows.dialect, rows.table.schema) == (
+            waiting[0].dialect,
+            waiting[0].table.schema,
+        )
         if not is_alike or sum(each.table.nbytes for each in waiting) > _SHARD_BYTES:
             flush()
         waiting.append(rows)
     if waiting:
         flush()
-    content = vars(stored.census) | {"packets": vars(stored.census.packets), "shards": stored.shards}
+    content = vars(stored.census) | {
+        "packets": vars(stored.census.packets),
+        "shards": stored.shards,
+    }
     (folder / receipt).write(json.dumps(content).encode())
     return stored
 
@@ -81,7 +93,11 @@ def publish(folder: Location, parts: list[Stored], config: Config, origin: str) 
         "skipped_packets": dict(census.packets.skipped),
     }
     files = [*shards, *(part.receipt for part in parts)]
-    write_manifest(folder, "dataset", summary | {"capture": config.capture.model_dump(), "shards": shards, "files": files})
+    write_manifest(
+        folder,
+        "dataset",
+        summary | {"capture": config.capture.model_dump(), "shards": shards, "files": files},
+    )
     return summary
 
 
@@ -89,7 +105,9 @@ def read_shards(folder: Location, config: Config) -> Iterator[Rows]:
     manifest = read_manifest(folder, "dataset")
     with damage_reported(folder, "dataset"):
         if manifest["capture"]["keep_headers"] != config.capture.keep_headers:
-            raise InputError(f"{folder}: it was prepared with capture.keep_headers={manifest['capture']['keep_headers']}")
+            raise InputError(
+                f"{folder}: it was prepared with capture.keep_headers={manifest['capture']['keep_headers']}"
+            )
         for name in filter(manifest["shards"].__contains__, manifest["files"]):
             dialect = manifest["shards"][name]
             with (folder / name).open() as stream:
@@ -115,7 +133,9 @@ def _signature(file: SourceFile, config: Config) -> str:
         inputs.append(bundled("labels", config.data.labels, ".csv"))
     states = [(each.path, each.name, (info := each.info()).size, info.mtime_ns) for each in inputs]
     settings = config.model_dump(include={"method", "capture", "refine", "data"})
-    return hashlib.sha256(repr((states, file.label, settings, FORMAT_VERSIONS["dataset"])).encode()).hexdigest()[:20]
+    return hashlib.sha256(
+        repr((states, file.label, settings, FORMAT_VERSIONS["dataset"])).encode()
+    ).hexdigest()[:20]
 
 
 def _census_from(saved: dict[str, Any]) -> Census:

@@ -21,22 +21,32 @@ from flowsift.errors import InputError
 from flowsift.storage import Input
 
 PARQUET_MAGIC = b"PAR1"
-SHORT_LINE, LONG_LINE, NOT_A_NUMBER = "line cut short", "too many cells", "text where a number belongs"
+SHORT_LINE, LONG_LINE, NOT_A_NUMBER = (
+    "line cut short",
+    "too many cells",
+    "text where a number belongs",
+)
 _MISSING = ("", "na", "n/a", "#n/a", "null", "none", "-", "?", "#div/0!", "#num!", "#value!")
 _NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)$"
-_LOOKS_NUMERIC = re.compile(r"(?i)[+\-\u2212]?(\d[\d.,'\s]*(e[+-]?\d+)?|[.,]\d+|inf|infinity|nan)|true|false")
+_LOOKS_NUMERIC = re.compile(
+    r"(?i)[+\-\u2212]?(\d[\d.,'\s]*(e[+-]?\d+)?|[.,]\d+|inf|infinity|nan)|true|false"
+)
 _GROUPED = r"^[+-]?[1-9]\d{0,2}(,\d{3})+$"
 _SAMPLE_ROWS = 200
 _PARQUET_ROWS = 65536
 
 
-def read_table(source: Input, config: DataConfig, expected: Dialect | None = None) -> Iterator[Rows]:
+def read_table(
+    source: Input, config: DataConfig, expected: Dialect | None = None
+) -> Iterator[Rows]:
     """Every row of a file in order: `file`, `row`, features as float32, other columns as text."""
     read = _parquet_blocks if source.head().startswith(PARQUET_MAGIC) else _text_blocks
     return _in_schema(source.name, *read(source, config), config, expected)
 
 
-def read_arrow(name: str, table: pa.Table, config: DataConfig, expected: Dialect | None = None) -> Iterator[Rows]:
+def read_arrow(
+    name: str, table: pa.Table, config: DataConfig, expected: Dialect | None = None
+) -> Iterator[Rows]:
     layout = _typed_layout(name, table.schema, config)
     return _in_schema(name, layout, iter([_typed_block(name, table, layout)]), config, expected)
 
@@ -46,19 +56,27 @@ _FAULTS = ("", SHORT_LINE, LONG_LINE, NOT_A_NUMBER)
 
 
 def _in_schema(
-    file: str, layout: Layout, blocks: Iterator[_Block], config: DataConfig, expected: Dialect | None
+    file: str,
+    layout: Layout,
+    blocks: Iterator[_Block],
+    config: DataConfig,
+    expected: Dialect | None,
 ) -> Iterator[Rows]:
     dialect, done = dialect_named(config.dialect) if config.dialect else None, 0
     for columns, faults in blocks:
         if not len(faults):
             continue
         if dialect is None:
-            dialect = layout.dialect(defaultdict(lambda: np.zeros(0), columns).__getitem__, expected)
+            dialect = layout.dialect(
+                defaultdict(lambda: np.zeros(0), columns).__getitem__, expected
+            )
         table = {
             "file": repeated(file, len(faults)),
             "row": to_arrow(np.arange(done + 1, done + len(faults) + 1)),
             **{
-                dialect.meaning(name): to_arrow(column) if isinstance(column, np.ndarray) else column
+                dialect.meaning(name): to_arrow(column)
+                if isinstance(column, np.ndarray)
+                else column
                 for name, column in columns.items()
             },
             "dropped": pick(_FAULTS, faults),
@@ -103,12 +121,20 @@ def _parquet_blocks(source: Input, config: DataConfig) -> tuple[Layout, Iterator
 
 
 def _holds_numbers(kind: pa.DataType) -> bool:
-    checks = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal, pa.types.is_null
+    checks = (
+        pa.types.is_integer,
+        pa.types.is_floating,
+        pa.types.is_boolean,
+        pa.types.is_decimal,
+        pa.types.is_null,
+    )
     return any(check(kind) for check in checks)
 
 
 def _typed_layout(file: str, schema: pa.Schema, config: DataConfig) -> Layout:
-    return lay_out(file, schema.names, [_holds_numbers(kind) for kind in schema.types], config.label_column)
+    return lay_out(
+        file, schema.names, [_holds_numbers(kind) for kind in schema.types], config.label_column
+    )
 
 
 def _typed_block(file: str, batch: pa.RecordBatch | pa.Table, layout: Layout) -> _Block:
@@ -134,23 +160,37 @@ def _text_blocks(source: Input, config: DataConfig) -> tuple[Layout, Iterator[_B
     sample = list(itertools.islice(text.cells(first), _SAMPLE_ROWS))
     is_numeric = []
     for place in range(len(text.header)):
-        cells = [row[place] for row in sample if place < len(row) and row[place].casefold() not in _MISSING]
-        is_numeric.append(2 * sum(bool(_LOOKS_NUMERIC.fullmatch(cell)) for cell in cells) >= len(cells))
+        cells = [
+            row[place]
+            for row in sample
+            if place < len(row) and row[place].casefold() not in _MISSING
+        ]
+        is_numeric.append(
+            2 * sum(bool(_LOOKS_NUMERIC.fullmatch(cell)) for cell in cells) >= len(cells)
+        )
     layout = lay_out(source.name, text.header, is_numeric, config.label_column)
     blocks = itertools.chain([first], text.blocks)
-    return layout, (_clean_block(text, block, layout) or _untidy_block(text, block, layout) for block in blocks)
+    return layout, (
+        _clean_block(text, block, layout) or _untidy_block(text, block, layout) for block in blocks
+    )
 
 
 def _clean_block(text: Delimited, block: str, layout: Layout) -> _Block | None:
     """Arrow's reading of a block, unless anything in it needs a closer look."""
     names = [name or f" {place}" for place, name in enumerate(layout.names)]
-    types = {name: pa.float64() if name in layout.numeric else pa.string() for name in layout.names if name}
+    types = {
+        name: pa.float64() if name in layout.numeric else pa.string()
+        for name in layout.names
+        if name
+    }
     try:
         table = pyarrow.csv.read_csv(
             pa.py_buffer(block.encode()),
             pyarrow.csv.ReadOptions(column_names=names),
             pyarrow.csv.ParseOptions(delimiter=text.delimiter, newlines_in_values='"' in block),
-            pyarrow.csv.ConvertOptions(column_types=types, include_columns=list(types), null_values=[""]),
+            pyarrow.csv.ConvertOptions(
+                column_types=types, include_columns=list(types), null_values=[""]
+            ),
         )
     except pa.ArrowInvalid:
         return None
@@ -164,10 +204,14 @@ def _clean_block(text: Delimited, block: str, layout: Layout) -> _Block | None:
 def _untidy_block(text: Delimited, block: str, layout: Layout) -> _Block:
     width, rows = len(layout.names), list(text.cells(block))
     named = max(place for place, column in enumerate(layout.header) if column) + 1
-    faults = np.array([1 if len(row) < named else 2 if any(row[width:]) else 0 for row in rows], np.int32)
+    faults = np.array(
+        [1 if len(row) < named else 2 if any(row[width:]) else 0 for row in rows], np.int32
+    )
     # The cells of a faulty row may be cut or shifted, so none is taken for a number.
     cells = zip(*(row[:width] + [""] * (width - len(row)) for row in rows), strict=True)
-    columns: dict[str, Any] = {name: texts(column) for name, column in zip(layout.names, cells, strict=False) if name}
+    columns: dict[str, Any] = {
+        name: texts(column) for name, column in zip(layout.names, cells, strict=False) if name
+    }
     if not rows:
         return columns, faults
     blanks, sound = repeated("", len(rows)), to_arrow(faults == 0)
@@ -193,7 +237,9 @@ def _has_decimal_commas(file: str, columns: list[pa.Array]) -> bool:
     return True
 
 
-def parse_numbers(file: str, heading: str, cells: pa.Array, faults: np.ndarray, decimal_comma: bool) -> np.ndarray:
+def parse_numbers(
+    file: str, heading: str, cells: pa.Array, faults: np.ndarray, decimal_comma: bool
+) -> np.ndarray:
     """Cells as numbers. Missing values become NaN, and other text marks its row as faulty."""
     if decimal_comma:
         cells = pc.replace_substring(cells, ",", ".")
@@ -205,7 +251,9 @@ def parse_numbers(file: str, heading: str, cells: pa.Array, faults: np.ndarray, 
     for word in words:
         if _LOOKS_NUMERIC.fullmatch(word) and word not in ("true", "false"):
             raise InputError(f"{file}: '{word}' in column '{heading}' is not a plain number")
-    values[others] = np.array([{"true": 1, "false": 0}.get(word, np.nan) for word in words])[word_of]
+    values[others] = np.array([{"true": 1, "false": 0}.get(word, np.nan) for word in words])[
+        word_of
+    ]
     junk = np.array([word not in (*_MISSING, "true", "false") for word in words], bool)[word_of]
     if junk.all() and len(junk) == len(cells):
         raise InputError(f"{file}: column '{heading}' holds text ('{words[0][:40]}'), not numbers")

@@ -62,7 +62,10 @@ class Sessions:
         names = _spread(table["server_name"], NAME_BYTES, lambda name: name.encode()[-NAME_BYTES:])
         ends = [_spread(table[end], 16, address_bytes) for end in ("src_ip", "dst_ip")]
         addresses = np.stack(ends, axis=1)
-        payload, length = to_numpy(table["payload"]).copy(), to_numpy(table["payload_length"]).copy()
+        payload, length = (
+            to_numpy(table["payload"]).copy(),
+            to_numpy(table["payload_length"]).copy(),
+        )
         masks.mask_rows(payload, length, sizes.copy(), addresses, names, what)
         starts = np.zeros((rows, 0, HEAD_BYTES), np.uint8)
         if heads:

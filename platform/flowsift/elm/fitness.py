@@ -43,14 +43,21 @@ class Scorer:
     def __init__(self, objective: Objective, device: str = "cpu") -> None:
         self.objective, self.device = objective, torch.device(device)
         arrays = objective.inputs, objective.targets, objective.weights
-        self._inputs, self._targets, self._weights = (torch.tensor(array, device=device) for array in arrays)
+        self._inputs, self._targets, self._weights = (
+            torch.tensor(array, device=device) for array in arrays
+        )
 
     @torch.inference_mode()
     def __call__(self, particles: np.ndarray) -> np.ndarray:
         # One by one, a particle's score cannot depend on which others came with it.
         together = 1 if self.device.type == "cpu" else len(particles)
         batches = torch.tensor(particles, device=self.device).split(together)
-        return torch.cat([self.score_together(batch) for batch in batches]).nan_to_num(torch.inf).cpu().numpy()
+        return (
+            torch.cat([self.score_together(batch) for batch in batches])
+            .nan_to_num(torch.inf)
+            .cpu()
+            .numpy()
+        )
 
     def score_together(self, particles: Tensor) -> Tensor:
         first, second = self._unpack(particles)
@@ -77,12 +84,19 @@ class Scorer:
         if self.objective.ridge is not None:
             return particles.view(count, hidden, -1), None
         split = hidden * (self._inputs.shape[1] - 1)
-        layers = particles[:, :split].view(count, hidden, -1), particles[:, split:].view(count, -1, hidden)
+        layers = (
+            particles[:, :split].view(count, hidden, -1),
+            particles[:, split:].view(count, -1, hidden),
+        )
         first, second = (torch.nn.functional.pad(layer, (0, 1)) for layer in layers)
         return first, second
 
     def _tiles(self, particles: int, start: int, stop: int) -> list[slice]:
-        size = _CPU_TILE if self.device.type == "cpu" else max(_GPU_VALUES // (particles * self.objective.hidden), 1)
+        size = (
+            _CPU_TILE
+            if self.device.type == "cpu"
+            else max(_GPU_VALUES // (particles * self.objective.hidden), 1)
+        )
         return [slice(at, min(at + size, stop)) for at in range(start, stop, size)]
 
     def _hidden(self, first: Tensor, tile: slice) -> Tensor:
@@ -95,7 +109,9 @@ class Scorer:
         size = self.objective.hidden + 1
         sums = first.new_zeros(len(first), size, size + self._targets.shape[1], dtype=torch.float64)
         for tile in self._tiles(len(first), start, stop):
-            rest = torch.cat([self._inputs[tile, -1:], self._targets[tile]], 1).T.expand(len(first), -1, -1)
+            rest = torch.cat([self._inputs[tile, -1:], self._targets[tile]], 1).T.expand(
+                len(first), -1, -1
+            )
             both = torch.cat([self._hidden(first, tile), rest], 1).mul_(self._weights[tile].sqrt())
             sums += both[:, :size] @ both.mT
         gram, moments = (sums / max(stop - start, 1)).split([size, self._targets.shape[1]], 2)

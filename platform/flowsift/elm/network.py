@@ -22,7 +22,9 @@ def fit_scaling(features: np.ndarray, logarithm: bool) -> np.ndarray:
         if len(finite):
             row[:] = finite.min(), finite.max(), 1, 0
             plain = scale(finite[None], row[None], logarithm)[0].astype(np.float64)
-            centre, spread = (plain.mean(), plain.std()) if logarithm else (plain.min(), np.ptp(plain))
+            centre, spread = (
+                (plain.mean(), plain.std()) if logarithm else (plain.min(), np.ptp(plain))
+            )
             row[FACTOR:] = (1 / spread, -centre / spread) if spread > 1e-30 else (0, 0)
     return scaling
 
@@ -66,7 +68,9 @@ class Elm:
     @cached_property
     def _layers(self) -> tuple[np.ndarray, np.ndarray]:
         inputs, units = _in_fours(len(self.scaling)), _in_fours(len(self.hidden))
-        return _padded(self.hidden, units, inputs), _padded(self.output, _in_fours(len(self.output)), units)
+        return _padded(self.hidden, units, inputs), _padded(
+            self.output, _in_fours(len(self.output)), units
+        )
 
     def _forward(self, features: np.ndarray, normalise: bool) -> np.ndarray:
         features = np.require(features, np.float32, "CW")
@@ -77,9 +81,21 @@ class Elm:
         heights = hidden.shape[1] - 1, len(hidden), len(output)
 
         def run(rows: slice) -> None:
-            tiles = tuple(np.zeros((height, min(_TILE, len(result.T))), np.float32) for height in heights)
+            tiles = tuple(
+                np.zeros((height, min(_TILE, len(result.T))), np.float32) for height in heights
+            )
             options = self.logarithm, self.sigmoid, normalise
-            _forward(features, rows.start, rows.stop, self.scaling, hidden, output, tiles, *options, result)
+            _forward(
+                features,
+                rows.start,
+                rows.stop,
+                self.scaling,
+                hidden,
+                output,
+                tiles,
+                *options,
+                result,
+            )
 
         in_parallel(run, features.shape[1], _CHUNK)
         return result.T
@@ -91,7 +107,10 @@ def _in_fours(count: int) -> int:
 
 def _padded(layer: np.ndarray, outputs: int, inputs: int) -> np.ndarray:
     padded = np.zeros((outputs, inputs + 1), np.float32)
-    padded[: len(layer), : layer.shape[1] - 1], padded[: len(layer), -1] = layer[:, :-1], layer[:, -1]
+    padded[: len(layer), : layer.shape[1] - 1], padded[: len(layer), -1] = (
+        layer[:, :-1],
+        layer[:, -1],
+    )
     return padded
 
 
@@ -100,7 +119,9 @@ def _log2(value: Any) -> Any:
     """Within 0.008 of the logarithm, rising throughout, and unlike `log2` it is vectorised."""
     bits = np.float32(value).view(np.int32)
     fraction = np.float32(np.int32(bits & 0x7FFFFF)) * np.float32(2.0**-23)
-    return np.float32(np.int32((bits >> 23) - 127)) + fraction * (np.float32(1.3466) - np.float32(0.3466) * fraction)
+    return np.float32(np.int32((bits >> 23) - 127)) + fraction * (
+        np.float32(1.3466) - np.float32(0.3466) * fraction
+    )
 
 
 @kernel
@@ -115,7 +136,14 @@ def _exp(value: Any) -> Any:
 
 
 @kernel
-def _scale(features: np.ndarray, start: int, stop: int, scaling: np.ndarray, logarithm: bool, scaled: np.ndarray) -> None:
+def _scale(
+    features: np.ndarray,
+    start: int,
+    stop: int,
+    scaling: np.ndarray,
+    logarithm: bool,
+    scaled: np.ndarray,
+) -> None:
     for feature in range(len(scaling)):
         low, high = scaling[feature, LOW], scaling[feature, HIGH]
         factor, shift = scaling[feature, FACTOR], scaling[feature, SHIFT]

@@ -13,12 +13,21 @@ _BLOCK = 32  # examples compared at once
 
 @dataclass
 class FlowNovelty:
-    examples: np.ndarray  # blocks × features × 32 scaled training flows, in the order of their classes
+    examples: (
+        np.ndarray
+    )  # blocks × features × 32 scaled training flows, in the order of their classes
     starts: np.ndarray  # the block at which each class begins, and the end
     threshold: np.ndarray
 
     @classmethod
-    def fit(cls, scaled: np.ndarray, labels: np.ndarray, is_validation: np.ndarray, rate: float, seed: int) -> "FlowNovelty":
+    def fit(
+        cls,
+        scaled: np.ndarray,
+        labels: np.ndarray,
+        is_validation: np.ndarray,
+        rate: float,
+        seed: int,
+    ) -> "FlowNovelty":
         """The threshold flags `rate` of the validation rows."""
         training = np.flatnonzero(~is_validation)
         rows = training[balanced_sample(labels[training], _EXAMPLES, np.random.default_rng(seed))]
@@ -43,15 +52,32 @@ class FlowNovelty:
     def _distances(self, scaled: np.ndarray, labels: np.ndarray) -> np.ndarray:
         if self.examples.shape[1:] != (len(scaled), _BLOCK):
             raise ValueError("the examples have the wrong shape")
-        distances, bounds = np.empty(len(labels), np.float32), self.starts.clip(0, len(self.examples))
+        distances, bounds = (
+            np.empty(len(labels), np.float32),
+            self.starts.clip(0, len(self.examples)),
+        )
         rows, sums = np.ascontiguousarray(scaled.T), np.empty(_BLOCK, np.float32)
-        _nearest(rows, self.examples, bounds[labels], bounds[labels + 1], self.threshold[0], sums, distances)
+        _nearest(
+            rows,
+            self.examples,
+            bounds[labels],
+            bounds[labels + 1],
+            self.threshold[0],
+            sums,
+            distances,
+        )
         return distances
 
 
 @fused_kernel
 def _nearest(
-    rows: np.ndarray, examples: np.ndarray, starts: np.ndarray, stops: np.ndarray, near_enough: float, sums: np.ndarray, distances: np.ndarray
+    rows: np.ndarray,
+    examples: np.ndarray,
+    starts: np.ndarray,
+    stops: np.ndarray,
+    near_enough: float,
+    sums: np.ndarray,
+    distances: np.ndarray,
 ) -> None:
     """Manhattan distance to the nearest example, or to the first that is near enough."""
     for row in range(len(rows)):

@@ -13,17 +13,27 @@ from flowsift.elm.swarms import BOUND, MOVES, Swarm
 Score = Callable[[np.ndarray], np.ndarray]
 
 
-def search(objective: Objective, score: Score, config: SwarmConfig, seed: int, hooks: Hooks) -> tuple[np.ndarray, list[float]]:
+def search(
+    objective: Objective, score: Score, config: SwarmConfig, seed: int, hooks: Hooks
+) -> tuple[np.ndarray, list[float]]:
     """The best particle, and the best fitness at the start and after each iteration."""
-    swarm, curve = Swarm.at(objective.start(config.particles, np.random.default_rng(seed))), list[float]()
+    swarm, curve = (
+        Swarm.at(objective.start(config.particles, np.random.default_rng(seed))),
+        list[float](),
+    )
     if hooks.resume:
         swarm, curve = Swarm(**hooks.resume.arrays), hooks.resume.facts["curve"]
     saved_at = time.monotonic()
     for iteration in range(len(curve), config.iterations + 1):
         if iteration:
             # Each iteration has its own generator, so a resumed swarm moves as it would have.
-            progress, random = (iteration - 1) / max(config.iterations - 1, 1), np.random.default_rng([seed, iteration])
-            swarm.positions = MOVES[config.algorithm](swarm, config, progress, random).clip(-BOUND, BOUND)
+            progress, random = (
+                (iteration - 1) / max(config.iterations - 1, 1),
+                np.random.default_rng([seed, iteration]),
+            )
+            swarm.positions = MOVES[config.algorithm](swarm, config, progress, random).clip(
+                -BOUND, BOUND
+            )
         swarm.record(score(swarm.positions))
         curve.append(float(swarm.best_fitness.min()))
         hooks.on_step(iteration, {"fitness": curve[-1]})

@@ -21,7 +21,9 @@ class Selection:
     kept: list[str]
     removed: dict[str, str] = field(default_factory=dict)  # and why
     fisher: dict[str, float] = field(default_factory=dict)
-    curve: list[tuple[int, float]] = field(default_factory=list)  # features left, validation accuracy
+    curve: list[tuple[int, float]] = field(
+        default_factory=list
+    )  # features left, validation accuracy
 
 
 def fisher_scores(inputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -36,25 +38,43 @@ def fisher_scores(inputs: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 
 def select_features(
-    names: list[str], inputs: np.ndarray, labels: np.ndarray, is_validation: np.ndarray, config: SelectionConfig, seed: int
+    names: list[str],
+    inputs: np.ndarray,
+    labels: np.ndarray,
+    is_validation: np.ndarray,
+    config: SelectionConfig,
+    seed: int,
 ) -> Selection:
     """`inputs` is rows × features, scaled."""
     training = inputs[~is_validation]
-    scores, varies = fisher_scores(training, labels[~is_validation]), (training != training[0]).any(axis=0)
-    selection = Selection(list(itertools.compress(names, varies)), fisher=dict(zip(names, scores.tolist(), strict=True)))
+    scores, varies = (
+        fisher_scores(training, labels[~is_validation]),
+        (training != training[0]).any(axis=0),
+    )
+    selection = Selection(
+        list(itertools.compress(names, varies)),
+        fisher=dict(zip(names, scores.tolist(), strict=True)),
+    )
     selection.removed = dict.fromkeys(itertools.compress(names, ~varies), "constant")
     if config.keep < 1 and len(selection.kept) > 1:
         _eliminate(selection, inputs[:, varies], labels, is_validation, config, seed)
     best = max(selection.kept, key=selection.fisher.__getitem__, default=None)
     for name in selection.kept:
         if selection.fisher[name] < config.fisher_cut and name != best:
-            selection.removed[name] = f"Fisher score {selection.fisher[name]:.3f} is below {config.fisher_cut}"
+            selection.removed[name] = (
+                f"Fisher score {selection.fisher[name]:.3f} is below {config.fisher_cut}"
+            )
     selection.kept = [name for name in selection.kept if name not in selection.removed]
     return selection
 
 
 def _eliminate(
-    selection: Selection, inputs: np.ndarray, labels: np.ndarray, is_validation: np.ndarray, config: SelectionConfig, seed: int
+    selection: Selection,
+    inputs: np.ndarray,
+    labels: np.ndarray,
+    is_validation: np.ndarray,
+    config: SelectionConfig,
+    seed: int,
 ) -> None:
     trial = _Trial(inputs, labels, is_validation, config.rows, seed)
     mask = torch.ones(inputs.shape[1])
@@ -62,7 +82,9 @@ def _eliminate(
     first_accuracy = accuracy = trial.measure(network, mask[None])[0].item()
     selection.curve.append((len(mask), accuracy))
     surplus = len(mask) - max(round(config.keep * len(mask)), 1)
-    for number, batch in enumerate(np.array_split(np.arange(surplus), min(config.rounds or surplus, surplus) or 1), 1):
+    for number, batch in enumerate(
+        np.array_split(np.arange(surplus), min(config.rounds or surplus, surplus) or 1), 1
+    ):
         # A round's candidates are copies of the network, each blind to one more feature.
         features, results = mask.nonzero()[:, 0], []
         for part in features.split(_CANDIDATES_AT_ONCE):
@@ -77,14 +99,23 @@ def _eliminate(
             return
         selection.curve.append((int(mask.sum()), accuracy))
         for place in least_missed:
-            why = f"eliminated in round {number}, costing {changes[place]:.2%} of validation accuracy"
+            why = (
+                f"eliminated in round {number}, costing {changes[place]:.2%} of validation accuracy"
+            )
             selection.removed[selection.kept[features[place]]] = why
 
 
 class _Trial:
     """Trains and measures many 64-32-16 networks at once, one for each mask over the inputs."""
 
-    def __init__(self, inputs: np.ndarray, labels: np.ndarray, is_validation: np.ndarray, rows: int, seed: int) -> None:
+    def __init__(
+        self,
+        inputs: np.ndarray,
+        labels: np.ndarray,
+        is_validation: np.ndarray,
+        rows: int,
+        seed: int,
+    ) -> None:
         random, self._generator = np.random.default_rng(seed), torch.Generator().manual_seed(seed)
         train, validation = (
             np.flatnonzero(side)[balanced_sample(labels[side], size, random)]
@@ -92,7 +123,10 @@ class _Trial:
         )
         mean, spread = inputs[train].mean(axis=0), inputs[train].std(axis=0) + 1e-6
         self._train, self._validation = (
-            (torch.tensor(((inputs[part] - mean) / spread).clip(-10, 10)), torch.tensor(labels[part]).long())
+            (
+                torch.tensor(((inputs[part] - mean) / spread).clip(-10, 10)),
+                torch.tensor(labels[part]).long(),
+            )
             for part in (train, validation)
         )
         self._widths = inputs.shape[1], *_LAYERS, int(labels.max()) + 1
@@ -100,18 +134,24 @@ class _Trial:
     def start(self) -> list[Tensor]:
         layers = []
         for width, next_width in itertools.pairwise(self._widths):
-            layers.append(torch.randn(1, next_width, width, generator=self._generator) * (2 / width) ** 0.5)
+            layers.append(
+                torch.randn(1, next_width, width, generator=self._generator) * (2 / width) ** 0.5
+            )
             layers.append(torch.zeros(1, next_width, 1))
         return layers
 
     def train(self, network: list[Tensor], masks: Tensor, steps: int, rate: float) -> list[Tensor]:
         copies = [layer.expand(len(masks), -1, -1).clone().requires_grad_() for layer in network]
         optimizer, (inputs, labels) = torch.optim.Adam(copies, rate, fused=True), self._train
-        for step, batch in enumerate(torch.randint(len(labels), (steps, _BATCH), generator=self._generator)):
+        for step, batch in enumerate(
+            torch.randint(len(labels), (steps, _BATCH), generator=self._generator)
+        ):
             optimizer.param_groups[0]["lr"] = rate * min(1, 2 * (1 - step / steps))
             optimizer.zero_grad()
             scores = _forward(copies, masks, inputs[batch])
-            (functional.cross_entropy(scores, labels[batch].expand(len(masks), -1)) * len(masks)).backward()
+            (
+                functional.cross_entropy(scores, labels[batch].expand(len(masks), -1)) * len(masks)
+            ).backward()
             optimizer.step()
         return [layer.detach() for layer in copies]
 
@@ -121,7 +161,9 @@ class _Trial:
         for rows, truth in zip(inputs.split(256), labels.split(256), strict=True):
             scores = _forward(networks, masks, rows)
             totals[0] += (scores.max(1).indices == truth).sum(1)
-            totals[1] += functional.cross_entropy(scores, truth.expand(len(masks), -1), reduction="none").sum(1)
+            totals[1] += functional.cross_entropy(
+                scores, truth.expand(len(masks), -1), reduction="none"
+            ).sum(1)
         return totals / len(labels)
 
 

@@ -19,7 +19,9 @@ class Swarm:
 
     @classmethod
     def at(cls, positions: np.ndarray) -> "Swarm":
-        return cls(positions, np.zeros_like(positions), positions.copy(), np.full(len(positions), np.inf))
+        return cls(
+            positions, np.zeros_like(positions), positions.copy(), np.full(len(positions), np.inf)
+        )
 
     @property
     def leader(self) -> np.ndarray:
@@ -41,24 +43,32 @@ def _uniform(swarm: Swarm, random: np.random.Generator) -> np.ndarray:
 def _fly(swarm: Swarm, config: SwarmConfig, progress: float, pull: np.ndarray) -> np.ndarray:
     inertia = config.inertia_start + progress * (config.inertia_end - config.inertia_start)
     limit = config.velocity_limit * 2 * BOUND
-    swarm.velocities = (config.constriction * (inertia * swarm.velocities + pull)).clip(-limit, limit)
+    swarm.velocities = (config.constriction * (inertia * swarm.velocities + pull)).clip(
+        -limit, limit
+    )
     return swarm.positions + swarm.velocities
 
 
-def pso(swarm: Swarm, config: SwarmConfig, progress: float, random: np.random.Generator) -> np.ndarray:
+def pso(
+    swarm: Swarm, config: SwarmConfig, progress: float, random: np.random.Generator
+) -> np.ndarray:
     own = config.c1 * _uniform(swarm, random) * (swarm.bests - swarm.positions)
     social = config.c2 * _uniform(swarm, random) * (swarm.leader - swarm.positions)
     return _fly(swarm, config, progress, own + social)
 
 
-def quantum_pso(swarm: Swarm, config: SwarmConfig, progress: float, random: np.random.Generator) -> np.ndarray:
+def quantum_pso(
+    swarm: Swarm, config: SwarmConfig, progress: float, random: np.random.Generator
+) -> np.ndarray:
     """Sun, Feng and Xu's: each particle is drawn around a point between its best and the leader."""
     attractor = swarm.leader + _uniform(swarm, random) * (swarm.bests - swarm.leader)
     spread = (1 - 0.5 * progress) * abs(swarm.bests.mean(axis=0) - swarm.positions)
     return attractor + spread * random.laplace(size=spread.shape).astype(np.float32)
 
 
-def genetic(swarm: Swarm, config: SwarmConfig, progress: float, random: np.random.Generator) -> np.ndarray:
+def genetic(
+    swarm: Swarm, config: SwarmConfig, progress: float, random: np.random.Generator
+) -> np.ndarray:
     """Tournaments, uniform crossover and Gaussian mutation. A child replaces a worse parent."""
     count = len(swarm.positions)
     rivals = random.integers(count, size=(2, count))
@@ -68,7 +78,9 @@ def genetic(swarm: Swarm, config: SwarmConfig, progress: float, random: np.rando
     return children + noise * (_uniform(swarm, random) < 0.05)
 
 
-def grey_wolf_pso(swarm: Swarm, config: SwarmConfig, progress: float, random: np.random.Generator) -> np.ndarray:
+def grey_wolf_pso(
+    swarm: Swarm, config: SwarmConfig, progress: float, random: np.random.Generator
+) -> np.ndarray:
     """PSO whose social pull is towards where the Grey Wolf optimiser's three leaders point."""
     targets = []
     for wolf in swarm.bests[np.argsort(swarm.best_fitness)[:3]]:

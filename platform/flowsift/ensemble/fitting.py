@@ -22,7 +22,9 @@ RunLoop = Callable[[Problem], Checkpoint]
 class FittedEnsemble:
     ensemble: Ensemble
     epochs: list[dict[str, float]]
-    validation: np.ndarray  # probabilities of the validation rows, from experts that did not see them
+    validation: (
+        np.ndarray
+    )  # probabilities of the validation rows, from experts that did not see them
 
 
 def run_here(problem: Problem, hooks: Hooks | None = None, device: str = "cpu") -> Checkpoint:
@@ -41,12 +43,16 @@ def fit_ensemble(
 ) -> FittedEnsemble:
     """Rows of one group stay in one fold. Labels are class indices, and every class occurs."""
     ensemble = Ensemble(config, int(labels.max()) + 1)
-    scores, scored = fit_members(ensemble, sessions, labels, groups, seed, {} if memo is None else memo)
+    scores, scored = fit_members(
+        ensemble, sessions, labels, groups, seed, {} if memo is None else memo
+    )
     view_sets = ensemble.view_sets(sessions)
     is_open = ensemble.open_routes(view_sets)
     usable = scored & is_open.any(axis=1)
     if not (usable & ~is_validation).any() or not (usable & is_validation).any():
-        raise InputError(f"the experts ({', '.join(config.experts)}) need views that these sessions lack")
+        raise InputError(
+            f"the experts ({', '.join(config.experts)}) need views that these sessions lack"
+        )
     networks = {SELECTOR: ensemble.selector}
     for number, route in enumerate(ensemble.routes):
         member = ensemble.members[route.members[0]]
@@ -79,7 +85,10 @@ def fit_ensemble(
     chosen = ensemble.choose(sessions[rows])
     for key in networks.keys() - {SELECTOR}:
         # A network is calibrated on the rows that it will be given.
-        own, member = rows[chosen == int(key)], list(ensemble.members).index(ensemble.routes[int(key)].name)
+        own, member = (
+            rows[chosen == int(key)],
+            list(ensemble.members).index(ensemble.routes[int(key)].name),
+        )
         if len(own):
             scores[member, own] = networks[key].scores(sessions[own])
         calibrate(ensemble, int(key), scores[:, own], labels[own], view_sets[own])

@@ -25,13 +25,26 @@ class SessionNovelty:
     threshold: np.ndarray
 
     @classmethod
-    def fit(cls, sessions: Sessions, labels: np.ndarray, groups: np.ndarray, rate: float, seed: int) -> "SessionNovelty":
+    def fit(
+        cls, sessions: Sessions, labels: np.ndarray, groups: np.ndarray, rate: float, seed: int
+    ) -> "SessionNovelty":
         """The threshold flags `rate` of the rows when each is judged without its own group."""
         rows = balanced_sample(labels, _EXAMPLES, np.random.default_rng(seed))
         rows = rows[np.argsort(labels[rows], kind="stable")]
-        examples, starts = _sketch(sessions[rows]), np.searchsorted(labels[rows], np.arange(labels.max() + 1))
+        examples, starts = (
+            _sketch(sessions[rows]),
+            np.searchsorted(labels[rows], np.arange(labels.max() + 1)),
+        )
         distances, own = np.empty(len(rows), np.float32), groups[rows].astype(np.int64)
-        _nearest(examples, own, examples, own, starts[labels[rows]], np.zeros(len(rows), np.float32), distances)
+        _nearest(
+            examples,
+            own,
+            examples,
+            own,
+            starts[labels[rows]],
+            np.zeros(len(rows), np.float32),
+            distances,
+        )
         # The sample is balanced, so each row stands for its class's share.
         weights = (np.bincount(labels) / np.bincount(labels[rows]))[labels[rows]]
         threshold = np.quantile(distances, 1 - rate, method="inverted_cdf", weights=weights)
@@ -42,7 +55,15 @@ class SessionNovelty:
             raise ValueError("the sketches have the wrong shape")
         limits = self.threshold.repeat(len(sessions))
         distances, nobody = np.empty(len(sessions), np.float32), np.full(len(sessions), -1)
-        _nearest(_sketch(sessions), nobody, self.examples, np.zeros(len(self.examples), np.int64), self.starts[labels], limits, distances)
+        _nearest(
+            _sketch(sessions),
+            nobody,
+            self.examples,
+            np.zeros(len(self.examples), np.int64),
+            self.starts[labels],
+            limits,
+            distances,
+        )
         return distances > limits
 
 
@@ -55,7 +76,9 @@ def _sketch(sessions: Sessions) -> np.ndarray:
 
 
 @kernel
-def _min_hash(tokens: np.ndarray, starts: np.ndarray, view: int, sketches: np.ndarray, highest: np.ndarray) -> None:
+def _min_hash(
+    tokens: np.ndarray, starts: np.ndarray, view: int, sketches: np.ndarray, highest: np.ndarray
+) -> None:
     """One byte of each bin's extreme token; 0 stands for an empty bin."""
     for row in range(len(sketches)):
         for place in range(_BINS):
@@ -95,7 +118,9 @@ def _nearest(
             if best <= near_enough[row]:
                 break
             if example_groups[other] != groups[row]:
-                similarity = _jaccard(payload, examples[other, 0]) + _jaccard(sizes, examples[other, 1])
+                similarity = _jaccard(payload, examples[other, 0]) + _jaccard(
+                    sizes, examples[other, 1]
+                )
                 best = min(best, np.float32(1 - similarity / views))
             other = other + 1 if other + 1 < len(examples) else 0
         distances[row] = best

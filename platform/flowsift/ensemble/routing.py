@@ -36,7 +36,9 @@ class Ensemble:
             for kind in kinds:
                 member = create(kind, n_classes, config.options.get(kind))
                 if len(kinds) > 1 and not isinstance(member, FittedExpert):
-                    raise InputError(f"ensemble.experts: '{kind}' is a network, and cannot be blended")
+                    raise InputError(
+                        f"ensemble.experts: '{kind}' is a network, and cannot be blended"
+                    )
                 self.members.setdefault(kind + suffix, member)
             self.routes.append(Route(written + suffix, [kind + suffix for kind in kinds]))
         for kind, options in config.options.items():
@@ -116,7 +118,11 @@ class Ensemble:
         self.state = {name: arrays[name] for name in self.state}
         for owner, part in self._parts():
             prefix = f"{owner}/"
-            part.state = {name.removeprefix(prefix): value for name, value in arrays.items() if name.startswith(prefix)}
+            part.state = {
+                name.removeprefix(prefix): value
+                for name, value in arrays.items()
+                if name.startswith(prefix)
+            }
         return self
 
     def _parts(self) -> Iterator[tuple[str, Expert]]:
@@ -124,7 +130,11 @@ class Ensemble:
         yield from self.members.items()
 
     def _trained(self) -> list[Expert]:
-        return [member for member, used in zip(self.members.values(), self.state["trained"], strict=True) if used]
+        return [
+            member
+            for member, used in zip(self.members.values(), self.state["trained"], strict=True)
+            if used
+        ]
 
 
 VIEW_SETS = 8

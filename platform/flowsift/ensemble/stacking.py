@@ -19,7 +19,12 @@ _ROWS_FOR_OWN_SCALES = 30
 
 
 def fit_members(
-    ensemble: Ensemble, sessions: Sessions, labels: np.ndarray, groups: np.ndarray, seed: int, memo: Memo
+    ensemble: Ensemble,
+    sessions: Sessions,
+    labels: np.ndarray,
+    groups: np.ndarray,
+    seed: int,
+    memo: Memo,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Fit each such member on all rows.
 
@@ -36,17 +41,30 @@ def fit_members(
     with bar("Fitting experts", len(ensemble.members)) as advance:
         for number, (name, member) in enumerate(ensemble.members.items()):
             if isinstance(member, FittedExpert) and ensemble.state["trained"][number]:
-                key = (name, repr(member.options), ensemble.config.folds, seed, able[:, number].tobytes())
+                key = (
+                    name,
+                    repr(member.options),
+                    ensemble.config.folds,
+                    seed,
+                    able[:, number].tobytes(),
+                )
                 if key not in memo:
                     own_seed = (seed + zlib.crc32(name.encode())) % 2**31
-                    memo[key] = _cross_fit(member, sessions, labels, able[:, number], folds, own_seed)
+                    memo[key] = _cross_fit(
+                        member, sessions, labels, able[:, number], folds, own_seed
+                    )
                 (member.state, scores[number]), scored = memo[key], folds >= 0
             advance(name)
     return scores, scored
 
 
 def _cross_fit(
-    member: FittedExpert, sessions: Sessions, labels: np.ndarray, rows: np.ndarray, folds: np.ndarray, seed: int
+    member: FittedExpert,
+    sessions: Sessions,
+    labels: np.ndarray,
+    rows: np.ndarray,
+    folds: np.ndarray,
+    seed: int,
 ) -> tuple[State, np.ndarray]:
     scores = np.zeros((len(labels), member.n_classes), np.float32)
     for fold in range(folds.max() + 1):
@@ -58,7 +76,9 @@ def _cross_fit(
     return member.fit(sessions[rows], labels[rows], seed), scores
 
 
-def calibrate(ensemble: Ensemble, route: int, scores: np.ndarray, labels: np.ndarray, view_sets: np.ndarray) -> None:
+def calibrate(
+    ensemble: Ensemble, route: int, scores: np.ndarray, labels: np.ndarray, view_sets: np.ndarray
+) -> None:
     """Weigh a route's members, for each set of views, on scores of rows that they did not see."""
     able = ensemble.able_members() & ensemble.membership()[route]
     for view_set, members in enumerate(able):

@@ -45,19 +45,32 @@ class Trainer:
     def __post_init__(self) -> None:
         problem, config = self.problem, self.problem.config
         is_group = distributed.is_available() and distributed.is_initialized()
-        self.rank, self.workers = (distributed.get_rank(), distributed.get_world_size()) if is_group else (0, 1)
+        self.rank, self.workers = (
+            (distributed.get_rank(), distributed.get_world_size()) if is_group else (0, 1)
+        )
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(problem.seed)
-            self.modules = nn.ModuleDict({key: expert.build() for key, expert in problem.networks.items()})
+            self.modules = nn.ModuleDict(
+                {key: expert.build() for key, expert in problem.networks.items()}
+            )
         self.modules.to(self.device)
-        self.optimizer = torch.optim.Adam(self.modules.parameters(), config.learning_rate, fused=True)
+        self.optimizer = torch.optim.Adam(
+            self.modules.parameters(), config.learning_rate, fused=True
+        )
         # The rows stay on the device for the whole training.
         self.inputs = {key: self._place(rows) for key, rows in problem.inputs.items()}
         self.labels, self.is_open = self._place(problem.labels).long(), self._place(problem.is_open)
-        self.fixed_losses, self.costs = self._place(problem.fixed_losses), self._place(problem.costs)
+        self.fixed_losses, self.costs = (
+            self._place(problem.fixed_losses),
+            self._place(problem.costs),
+        )
         # Each row's choices in the last epochs, as route numbers; -1 before the first.
-        self.history = torch.full((len(self.labels), config.history), -1, dtype=torch.int16, device=self.device)
-        half = config.mixed_precision and self.device.type == "cuda" and torch.cuda.is_bf16_supported()
+        self.history = torch.full(
+            (len(self.labels), config.history), -1, dtype=torch.int16, device=self.device
+        )
+        half = (
+            config.mixed_precision and self.device.type == "cuda" and torch.cuda.is_bf16_supported()
+        )
         self.precision = lambda: torch.autocast(self.device.type, torch.bfloat16, enabled=half)
 
     def fit(self, hooks: Hooks) -> Checkpoint:
@@ -86,7 +99,12 @@ class Trainer:
         totals = torch.zeros(3 + len(self.problem.routes), device=self.device)
         for rows in np.array_split(order, -(-len(order) // self.problem.config.batch_size)):
             totals += self.step(rows, number, random) * len(rows)
-        names = ["loss_ce", "loss_sb", "loss_sf", *(f"share/{route}" for route in self.problem.routes)]
+        names = [
+            "loss_ce",
+            "loss_sb",
+            "loss_sf",
+            *(f"share/{route}" for route in self.problem.routes),
+        ]
         return dict(zip(names, (totals / len(order)).tolist(), strict=True))
 
     def step(self, batch_rows: np.ndarray, epoch: int, random: np.random.Generator) -> Tensor:
@@ -115,10 +133,17 @@ class Trainer:
         balance, freezing = selection_balance(choices), selection_freezing(choices, earlier)
 
         self.optimizer.zero_grad(set_to_none=True)
-        (entropy + config.cost_weight * cost + config.sb_weight * balance + config.sf_weight * freezing).backward()
+        (
+            entropy
+            + config.cost_weight * cost
+            + config.sb_weight * balance
+            + config.sf_weight * freezing
+        ).backward()
         self._share_gradients()
         self.optimizer.step()
-        return torch.cat([torch.stack([self._sum(entropy.detach()), balance, freezing]), choices.mean(0)]).detach()
+        return torch.cat(
+            [torch.stack([self._sum(entropy.detach()), balance, freezing]), choices.mean(0)]
+        ).detach()
 
     @torch.no_grad()
     def validate(self) -> Metrics:
@@ -138,7 +163,10 @@ class Trainer:
                 right[own] = scores.argmax(1) == labels
             totals += torch.stack([losses.sum(), right.sum(), self.costs[rows, chosen].sum()])
         loss, accuracy, cost = (self._sum(totals) / len(problem.validation)).tolist()
-        return {"validation_loss": loss + problem.config.cost_weight * cost, "validation_accuracy": accuracy}
+        return {
+            "validation_loss": loss + problem.config.cost_weight * cost,
+            "validation_accuracy": accuracy,
+        }
 
     def _route_losses(self, rows: Tensor, keys: Tensor, choice: Tensor) -> Tensor:
         """Each route's cross-entropy on each row, with gradients only where they will be used."""
@@ -148,7 +176,9 @@ class Trainer:
             for part, with_gradient in ((learns, True), (~learns, False)):
                 with torch.set_grad_enabled(with_gradient):
                     scores = self._run(key, rows[part], keys[part])
-                    losses = functional.cross_entropy(scores, self.labels[rows[part]], reduction="none")
+                    losses = functional.cross_entropy(
+                        scores, self.labels[rows[part]], reduction="none"
+                    )
                 columns[int(key)] = columns[int(key)].masked_scatter(part, losses)
         return torch.stack(columns, 1)
 
@@ -174,7 +204,9 @@ class Trainer:
     def _share_gradients(self) -> None:
         # An expert that no row chose still takes part, so that every worker's Adam keeps in step.
         parameters = list(self.modules.parameters())
-        gradients = [torch.zeros_like(each) if each.grad is None else each.grad for each in parameters]
+        gradients = [
+            torch.zeros_like(each) if each.grad is None else each.grad for each in parameters
+        ]
         if self.workers > 1:
             summed = self._sum(torch.cat([gradient.flatten() for gradient in gradients]))
             gradients = list(summed.split([each.numel() for each in parameters]))
@@ -182,17 +214,23 @@ class Trainer:
             parameter.grad = gradient.view_as(parameter)
 
     def _weights(self) -> dict[str, np.ndarray]:
-        return {name: value.cpu().numpy().copy() for name, value in self.modules.state_dict().items()}
+        return {
+            name: value.cpu().numpy().copy() for name, value in self.modules.state_dict().items()
+        }
 
     def _checkpoint(self, best: dict[str, np.ndarray], epochs: list[Metrics]) -> Checkpoint:
         arrays = {f"best/{name}": value for name, value in best.items()}
         arrays |= {f"now/{name}": value for name, value in self._weights().items()}
         for number, moments in self.optimizer.state_dict()["state"].items():
-            arrays |= {f"adam/{number}/{name}": value.cpu().numpy() for name, value in moments.items()}
+            arrays |= {
+                f"adam/{number}/{name}": value.cpu().numpy() for name, value in moments.items()
+            }
         return Checkpoint(arrays | {"history": self.history.cpu().numpy()}, {"epochs": epochs})
 
     def _restore(self, checkpoint: Checkpoint) -> tuple[dict[str, np.ndarray], list[Metrics]]:
-        self.modules.load_state_dict({name: torch.tensor(value) for name, value in checkpoint.under("now/").items()})
+        self.modules.load_state_dict(
+            {name: torch.tensor(value) for name, value in checkpoint.under("now/").items()}
+        )
         optimizer: dict[str, Any] = self.optimizer.state_dict()
         for name, value in checkpoint.under("adam/").items():
             number, moment = name.split("/")

@@ -40,9 +40,13 @@ class Baseline:
         if self._scaling is not None:
             return scale(feature_matrix(table, self._columns), self._scaling, logarithm=True).T
         if self._columns:
-            return np.ascontiguousarray(feature_matrix(table, self._columns).clip(-_LARGE, _LARGE).T)
+            return np.ascontiguousarray(
+                feature_matrix(table, self._columns).clip(-_LARGE, _LARGE).T
+            )
         # The leaks that our models may not see are hidden from these too.
-        sessions = Sessions.from_table(table, self.config.mask.model_copy(update={"random": False}), heads=False)
+        sessions = Sessions.from_table(
+            table, self.config.mask.model_copy(update={"random": False}), heads=False
+        )
         return np.concatenate([sessions.payload, sessions.sizes], axis=1, dtype=np.float32)
 
     def _new(self) -> Any:
@@ -57,6 +61,8 @@ class Baseline:
 
         return {
             "random-forest": RandomForestClassifier(n_jobs=threads(), random_state=seed),
-            "knn": KNeighborsClassifier(metric="hamming"),  # a byte's value is a name, not an amount
+            "knn": KNeighborsClassifier(
+                metric="hamming"
+            ),  # a byte's value is a name, not an amount
             "mlp": MLPClassifier(random_state=seed),
         }[self.name]

@@ -27,7 +27,9 @@ class Drift:
 
     def add(self, table: pa.Table) -> None:
         for name, values in _features(table, self._columns).items():
-            self._counts[name] = self._counts.get(name, 0) + _counts(np.array(self._training[name]["edges"]), values)
+            self._counts[name] = self._counts.get(name, 0) + _counts(
+                np.array(self._training[name]["edges"]), values
+            )
 
     def summary(self) -> dict[str, object]:
         indices = {}
@@ -36,8 +38,14 @@ class Drift:
             old, new = ((each + 0.5) / (each + 0.5).sum() for each in (before, counts))
             # Less what chance alone gives samples of these sizes.
             chance = (len(counts) - 1) * (1 / before.sum() + 1 / counts.sum())
-            indices[name] = round(max(float(((new - old) * np.log(new / old)).sum()) - chance, 0), 3)
-        shifted = {name: index for name, index in sorted(indices.items(), key=lambda item: -item[1]) if index > SHIFTED_ABOVE}
+            indices[name] = round(
+                max(float(((new - old) * np.log(new / old)).sum()) - chance, 0), 3
+            )
+        shifted = {
+            name: index
+            for name, index in sorted(indices.items(), key=lambda item: -item[1])
+            if index > SHIFTED_ABOVE
+        }
         return {"drifted": bool(shifted), "features": len(indices), "shifted": shifted}
 
 

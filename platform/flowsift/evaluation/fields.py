@@ -6,7 +6,14 @@ from collections.abc import Iterator
 Field = tuple[int, int, str]
 _WINDOW = 32
 _RECORDS = {20: "ChangeCipherSpec", 21: "alert", 22: "handshake", 23: "application data"}
-_MESSAGES = {1: "ClientHello", 2: "ServerHello", 4: "session ticket", 11: "certificate", 12: "server key exchange", 16: "client key exchange"}
+_MESSAGES = {
+    1: "ClientHello",
+    2: "ServerHello",
+    4: "session ticket",
+    11: "certificate",
+    12: "server key exchange",
+    16: "client key exchange",
+}
 _EXTENSIONS = {
     0: "server name",
     10: "supported groups",
@@ -30,7 +37,14 @@ _OPENINGS = {
 def fields(payload: bytes) -> list[Field]:
     """Start, end and name of parts that cover the payload."""
     named = _tls(payload) if re.match(rb"[\x14-\x17]\x03", payload) else _lines(payload)
-    protocol = next((f"{name} " for opening, name in _OPENINGS.items() if re.match(opening, payload, re.DOTALL)), "")
+    protocol = next(
+        (
+            f"{name} "
+            for opening, name in _OPENINGS.items()
+            if re.match(opening, payload, re.DOTALL)
+        ),
+        "",
+    )
     parts, at = [], 0
     for start, end, name in [*named, (len(payload), len(payload), "")]:
         start, end = min(max(start, at), len(payload)), min(end, len(payload))
@@ -74,7 +88,15 @@ def _client_hello(data: bytes, at: int, end: int) -> Iterator[Field]:
 
 def _lines(data: bytes) -> Iterator[Field]:
     is_http = re.match(rb"HTTP/|[A-Z-]+ \S+ HTTP/", data)
-    for line in re.finditer(rb"[A-Za-z0-9][ -~\0]{3,}\r\n" if is_http else rb"[A-Za-z0-9][ -~]{3,}\r?\n", data):
+    for line in re.finditer(
+        rb"[A-Za-z0-9][ -~\0]{3,}\r\n" if is_http else rb"[A-Za-z0-9][ -~]{3,}\r?\n", data
+    ):
         text = line[0].replace(b"\0", b"_").decode().strip()
         header = re.match(r"[\w-]+(?=:)", text)
-        yield line.start(), line.end(), f"HTTP {header[0]} header" if is_http and header else f"{'HTTP line' if is_http else 'text'} '{text[:40]}'"
+        yield (
+            line.start(),
+            line.end(),
+            f"HTTP {header[0]} header"
+            if is_http and header
+            else f"{'HTTP line' if is_http else 'text'} '{text[:40]}'",
+        )

@@ -32,7 +32,10 @@ def scores(matrix: np.ndarray, classes: list[str]) -> dict[str, Any]:
     return {
         "accuracy": float(right.sum() / total),
         "macro_f1": float(per_class["f1"][seen].mean()),
-        "per_class": {classes[place]: {name: values[place].item() for name, values in per_class.items()} for place in np.flatnonzero(seen)},
+        "per_class": {
+            classes[place]: {name: values[place].item() for name, values in per_class.items()}
+            for place in np.flatnonzero(seen)
+        },
     }
 
 
@@ -71,14 +74,19 @@ def wilson_interval(share: float, rows: int) -> tuple[float, float]:
     """The 95% interval of a share."""
     weight = _Z95**2 / rows
     half = _Z95 * (share * (1 - share) / rows + weight / (4 * rows)) ** 0.5
-    return max((share + weight / 2 - half) / (1 + weight), 0), min((share + weight / 2 + half) / (1 + weight), 1)
+    return max((share + weight / 2 - half) / (1 + weight), 0), min(
+        (share + weight / 2 + half) / (1 + weight), 1
+    )
 
 
 def mcnemar(first_right: np.ndarray, second_right: np.ndarray) -> float:
     """The exact two-sided p-value that two models are equally accurate on the same rows."""
     from scipy.special import bdtr
 
-    wins, losses = int((first_right & ~second_right).sum()), int((second_right & ~first_right).sum())
+    wins, losses = (
+        int((first_right & ~second_right).sum()),
+        int((second_right & ~first_right).sum()),
+    )
     return float(min(2 * bdtr(min(wins, losses), wins + losses, 0.5), 1))
 
 
@@ -93,7 +101,9 @@ def corrected_t(values: np.ndarray, folds: int) -> tuple[float, float]:
     if error < 1e-12:
         return 0.0, float(abs(values.mean()) < 1e-12)
     freedom = len(values) - 1
-    return float(stdtrit(freedom, 0.975) * error), float(2 * stdtr(freedom, -abs(values.mean()) / error))
+    return float(stdtrit(freedom, 0.975) * error), float(
+        2 * stdtr(freedom, -abs(values.mean()) / error)
+    )
 
 
 def timed(predict: Callable[[Any], Result], rows: Any) -> tuple[Result, float]:

@@ -22,7 +22,14 @@ class Outcome:
     train_seconds: float
 
     @classmethod
-    def of(cls, name: str, predict: Callable[[pa.Table], Prediction], classes: list[str], test: Dataset, train_seconds: float) -> "Outcome":
+    def of(
+        cls,
+        name: str,
+        predict: Callable[[pa.Table], Prediction],
+        classes: list[str],
+        test: Dataset,
+        train_seconds: float,
+    ) -> "Outcome":
         prediction, us_per_row = metrics.timed(predict, test.table)
         names, places = metrics.align(classes, test.classes)
         return cls(name, names, places[test.labels], prediction, us_per_row, train_seconds)
@@ -30,7 +37,11 @@ class Outcome:
     @property
     def predicted(self) -> np.ndarray:
         expert = self.prediction.expert
-        return self.prediction.labels if expert is None else np.where(expert < 0, -1, self.prediction.labels)
+        return (
+            self.prediction.labels
+            if expert is None
+            else np.where(expert < 0, -1, self.prediction.labels)
+        )
 
     @property
     def right(self) -> np.ndarray:

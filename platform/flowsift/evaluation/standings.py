@@ -19,15 +19,24 @@ def standings(outcomes: Mapping[str, Sequence[Outcome]], folds: int = 1) -> list
     rows, reference = [], outcomes.get(REFERENCE)
     for name, own in outcomes.items():
         summaries = [outcome.summary() for outcome in own]
-        row: dict[str, Any] = {"model": name} | {key: float(np.mean([each[key] for each in summaries])) for key in summaries[0]}
-        accuracies, rival = np.array([each["accuracy"] for each in summaries]), None if name == REFERENCE else reference
+        row: dict[str, Any] = {"model": name} | {
+            key: float(np.mean([each[key] for each in summaries])) for key in summaries[0]
+        }
+        accuracies, rival = (
+            np.array([each["accuracy"] for each in summaries]),
+            None if name == REFERENCE else reference,
+        )
         if len(own) == 1:
             row["interval"] = metrics.wilson_interval(row["accuracy"], len(own[0].truth))
             row["p_value"] = metrics.mcnemar(own[0].right, rival[0].right) if rival else None
         else:
             half = metrics.corrected_t(accuracies, folds)[0]
             row["interval"] = max(row["accuracy"] - half, 0), min(row["accuracy"] + half, 1)
-            row["p_value"] = metrics.corrected_t(accuracies - [each.right.mean() for each in rival], folds)[1] if rival else None
+            row["p_value"] = (
+                metrics.corrected_t(accuracies - [each.right.mean() for each in rival], folds)[1]
+                if rival
+                else None
+            )
         rows.append(row)
     return rows
 

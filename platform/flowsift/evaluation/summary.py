@@ -29,15 +29,32 @@ class Summary:
         self.rows += len(verdicts)
         self.unknown += int(to_numpy(verdicts["unknown"]).sum())
         reasons, reason_of = factorize(verdicts["reason"])
-        self.unjudged.update({reason: count for reason, count in zip(reasons, np.bincount(reason_of).tolist(), strict=True) if reason})
+        self.unjudged.update(
+            {
+                reason: count
+                for reason, count in zip(reasons, np.bincount(reason_of).tolist(), strict=True)
+                if reason
+            }
+        )
         labels, label_of = factorize(verdicts["label"])
         for counter, weights in ((self.counts, None), (self.volumes, volumes)):
             if counter is self.counts or volumes is not None:
-                counter.update({label: int(total) for label, total in zip(labels, np.bincount(label_of, weights), strict=True) if label})
-        for pairs, names in ((self.sources, ("src_ip", "Src IP")), (self.targets, ("dst_ip", "Dst IP"))):
+                counter.update(
+                    {
+                        label: int(total)
+                        for label, total in zip(labels, np.bincount(label_of, weights), strict=True)
+                        if label
+                    }
+                )
+        for pairs, names in (
+            (self.sources, ("src_ip", "Src IP")),
+            (self.targets, ("dst_ip", "Dst IP")),
+        ):
             for name in set(names).intersection(verdicts.column_names):
                 hosts, host_of = factorize(verdicts[name])
-                keys, counts = np.unique(host_of.astype(np.int64) * len(labels) + label_of, return_counts=True)
+                keys, counts = np.unique(
+                    host_of.astype(np.int64) * len(labels) + label_of, return_counts=True
+                )
                 for key, count in zip(keys.tolist(), counts.tolist(), strict=True):
                     host, label = hosts[key // len(labels)], labels[key % len(labels)]
                     if host and label:
@@ -50,14 +67,21 @@ class Summary:
     def result(self) -> dict[str, Any]:
         result: dict[str, Any] = {
             "rows": self.rows,
-            "labels": {label: {"rows": rows, "bytes": self.volumes.get(label)} for label, rows in self.counts.most_common()},
+            "labels": {
+                label: {"rows": rows, "bytes": self.volumes.get(label)}
+                for label, rows in self.counts.most_common()
+            },
             "unknown": self.unknown,
             "unjudged": dict(self.unjudged),
             "hosts": _votes(self.sources),
         }
         if self.benign is not None:
             for name, pairs in (("attack_sources", self.sources), ("attack_targets", self.targets)):
-                result[name] = _votes(Counter({pair: count for pair, count in pairs.items() if pair[1] != self.benign}))
+                result[name] = _votes(
+                    Counter(
+                        {pair: count for pair, count in pairs.items() if pair[1] != self.benign}
+                    )
+                )
         return result
 
 
@@ -68,4 +92,12 @@ def _votes(pairs: Counter[tuple[str, str]]) -> list[dict[str, Any]]:
     for (host, label), count in pairs.most_common():
         totals[host] += count
         winners.setdefault(host, (label, count))
-    return [{"host": host, "label": winners[host][0], "share": round(winners[host][1] / rows, 3), "rows": rows} for host, rows in totals.most_common(_SHOWN)]
+    return [
+        {
+            "host": host,
+            "label": winners[host][0],
+            "share": round(winners[host][1] / rows, 3),
+            "rows": rows,
+        }
+        for host, rows in totals.most_common(_SHOWN)
+    ]

@@ -5,4 +5,13 @@ from flowsift.data.views import Sessions
 from flowsift.experts.base import Expert, FittedExpert, NetworkExpert
 from flowsift.experts.registry import create, names, register
 
-__all__ = ["Expert", "FittedExpert", "NetworkExpert", "Sessions", "Settings", "create", "names", "register"]
+__all__ = [
+    "Expert",
+    "FittedExpert",
+    "NetworkExpert",
+    "Sessions",
+    "Settings",
+    "create",
+    "names",
+    "register",
+]

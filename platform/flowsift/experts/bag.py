@@ -34,10 +34,25 @@ class BagExpert(FittedExpert):
         tokens, rarity = vocabulary(self.tokens(sample), options.min_rows, options.max_tokens)
         columns, starts, scales = encode(self.tokens(sessions), lookup_table(tokens), rarity)
         weights = np.zeros((len(tokens) + 1, self.n_classes), np.float32)  # the last is the bias
-        squares, work = np.full(len(weights), 1e-3, np.float32), np.empty(self.n_classes, np.float32)
+        squares, work = (
+            np.full(len(weights), 1e-3, np.float32),
+            np.empty(self.n_classes, np.float32),
+        )
         for epoch in range(options.epochs):
-            order, rate = random.permutation(len(labels)), options.rate * (1 - epoch / options.epochs)
-            _train((columns, starts, scales), rarity, labels.astype(np.int64), order, weights, squares, work, rate)
+            order, rate = (
+                random.permutation(len(labels)),
+                options.rate * (1 - epoch / options.epochs),
+            )
+            _train(
+                (columns, starts, scales),
+                rarity,
+                labels.astype(np.int64),
+                order,
+                weights,
+                squares,
+                work,
+                rate,
+            )
         weights[:-1] *= rarity[:-1, None]
         return {"tokens": tokens, "rarity": rarity, "weights": weights}
 
@@ -50,7 +65,9 @@ class BagExpert(FittedExpert):
     @cached_property
     def _table(self) -> np.ndarray:
         expected = len(self.state["tokens"]) + 1
-        if self.state["weights"].shape != (expected, self.n_classes) or self.state["rarity"].shape != (expected,):
+        if self.state["weights"].shape != (expected, self.n_classes) or self.state[
+            "rarity"
+        ].shape != (expected,):
             raise ValueError("weights do not fit the vocabulary")
         return lookup_table(self.state["tokens"])
 
@@ -67,7 +84,9 @@ def vocabulary(rows: Tokens, min_rows: int, max_tokens: int) -> tuple[np.ndarray
     pairs = np.sort(tokens[: starts[-1]].astype(np.uint64) << np.uint64(32) | owners)
     is_first = np.r_[True, pairs[1:] != pairs[:-1]][: len(pairs)]
     distinct, counts = np.unique(pairs[is_first] >> np.uint64(32), return_counts=True)
-    kept = np.argsort(-counts, kind="stable")[: min(max_tokens, np.count_nonzero(counts >= min_rows))]
+    kept = np.argsort(-counts, kind="stable")[
+        : min(max_tokens, np.count_nonzero(counts >= min_rows))
+    ]
     rarity = np.log(len(starts) / (1 + np.r_[counts[kept], 0])) + 1
     return distinct[kept].astype(np.uint32), rarity.astype(np.float32)
 
@@ -79,7 +98,9 @@ def lookup_table(tokens: np.ndarray) -> np.ndarray:
     return table
 
 
-def encode(rows: Tokens, table: np.ndarray, rarity: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def encode(
+    rows: Tokens, table: np.ndarray, rarity: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each row's known tokens once, as places in the vocabulary, and one over the row's norm."""
     tokens, starts = rows
     columns, new_starts = np.empty(starts[-1] + 1, np.uint32), np.zeros_like(starts)
@@ -130,7 +151,13 @@ def _encode(
 
 
 @kernel
-def _score(columns: np.ndarray, starts: np.ndarray, scales: np.ndarray, weights: np.ndarray, scores: np.ndarray) -> None:
+def _score(
+    columns: np.ndarray,
+    starts: np.ndarray,
+    scales: np.ndarray,
+    weights: np.ndarray,
+    scores: np.ndarray,
+) -> None:
     for row in range(len(scores)):
         total = scores[row]
         for label in range(len(total)):

@@ -19,7 +19,9 @@ class Expert(ABC):
     """Scores sessions for each class. All that it learns is in `state`, which is what is stored."""
 
     Options: ClassVar[type[Settings]] = Settings
-    reads: ClassVar[str] = "payload"  # the view it cannot do without: payload, heads, sizes or names
+    reads: ClassVar[str] = (
+        "payload"  # the view it cannot do without: payload, heads, sizes or names
+    )
 
     def __init__(self, n_classes: int, options: Any) -> None:
         self.n_classes, self.options = n_classes, options
@@ -63,7 +65,9 @@ class NetworkExpert(Expert):
         if not len(sessions):
             return np.zeros((0, self.n_classes), np.float32)
         with torch.inference_mode():
-            batches = torch.tensor(self.inputs(sessions), device=self.device).split(self.rows_at_once)
+            batches = torch.tensor(self.inputs(sessions), device=self.device).split(
+                self.rows_at_once
+            )
             return torch.cat([self._trained(batch) for batch in batches]).cpu().numpy()
 
     @cached_property

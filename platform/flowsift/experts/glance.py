@@ -28,13 +28,22 @@ class Glance(NetworkExpert):
 
     def inputs(self, sessions: Sessions) -> np.ndarray:
         facts = np.empty((len(sessions), len(FACTS)), np.int64)
-        _glance(sessions.payload, sessions.length, sessions.sizes, sessions.names, sessions.protocol, facts)
+        _glance(
+            sessions.payload,
+            sessions.length,
+            sessions.sizes,
+            sessions.names,
+            sessions.protocol,
+            facts,
+        )
         return facts
 
     def build(self) -> "nn.Module":
         from torch import nn, zeros
 
-        return nn.EmbeddingBag.from_pretrained(zeros(_BUCKETS, self.n_classes), freeze=False, mode="sum")
+        return nn.EmbeddingBag.from_pretrained(
+            zeros(_BUCKETS, self.n_classes), freeze=False, mode="sum"
+        )
 
     def scores(self, sessions: Sessions) -> np.ndarray:
         return self.votes(sessions).sum(axis=0)  # without torch, which takes a second to import
@@ -46,7 +55,12 @@ class Glance(NetworkExpert):
 
 @kernel
 def _glance(
-    payload: np.ndarray, lengths: np.ndarray, sizes: np.ndarray, names: np.ndarray, protocols: np.ndarray, facts: np.ndarray
+    payload: np.ndarray,
+    lengths: np.ndarray,
+    sizes: np.ndarray,
+    names: np.ndarray,
+    protocols: np.ndarray,
+    facts: np.ndarray,
 ) -> None:
     for row in range(len(payload)):
         data, zeros, high, packets = payload[row], 0, 0, 0

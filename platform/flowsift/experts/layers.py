@@ -48,7 +48,9 @@ class OneHotConv(nn.Module):
         self.width = width
 
     def forward(self, rows: Tensor) -> Tensor:
-        taps = rows.long().unfold(1, self.width, 1) + 256 * torch.arange(self.width, device=rows.device)
+        taps = rows.long().unfold(1, self.width, 1) + 256 * torch.arange(
+            self.width, device=rows.device
+        )
         summed = functional.embedding_bag(taps.flatten(0, 1), self.weight, mode="sum") + self.bias
         return summed.view(len(rows), -1, len(self.bias)).transpose(1, 2)
 

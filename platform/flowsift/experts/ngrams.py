@@ -26,7 +26,9 @@ class Ngrams(BagExpert):
 
 
 @kernel
-def _tokenize(payload: np.ndarray, lengths: np.ndarray, tokens: np.ndarray, starts: np.ndarray) -> None:
+def _tokenize(
+    payload: np.ndarray, lengths: np.ndarray, tokens: np.ndarray, starts: np.ndarray
+) -> None:
     at = np.uint64(0)
     for row in range(len(payload)):
         data, length, gram = payload[row], lengths[row], 0

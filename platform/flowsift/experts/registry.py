@@ -48,6 +48,8 @@ def create(name: str, n_classes: int, options: Mapping[str, Any] | None = None) 
         for entry in entry_points(group=ENTRY_POINTS, name=name):
             _registered[name] = entry.load()
     if name not in _registered:
-        raise InputError(f"no installed package has the expert '{name}'. {suggestion(name, names())}")
+        raise InputError(
+            f"no installed package has the expert '{name}'. {suggestion(name, names())}"
+        )
     kind = _registered[name]
     return kind(n_classes, validate(kind.Options, options or {}, f"ensemble.options.{name}"))

@@ -26,7 +26,9 @@ class _Network(nn.Module):
         projected = functional.embedding(rows.long(), by_value) + self.attend(self.positions.weight)
         hidden = self.mix(functional.scaled_dot_product_attention(*projected.chunk(3, dim=2)))
         hidden = hidden.transpose(1, 2)
-        return self.output(torch.cat([layer(hidden).amax(2) for layer in self.convolutions], 1).relu())
+        return self.output(
+            torch.cat([layer(hidden).amax(2) for layer in self.convolutions], 1).relu()
+        )
 
 
 @register("sam")

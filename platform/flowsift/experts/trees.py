@@ -66,9 +66,13 @@ class Trees(FittedExpert):
     @cached_property
     def _checked(self) -> tuple[np.ndarray, ...]:
         """The trees, once it is certain that walking them stays inside every array."""
-        splits, leaves, depths, classes = (self.state[name] for name in ("splits", "leaves", "depths", "classes"))
+        splits, leaves, depths, classes = (
+            self.state[name] for name in ("splits", "leaves", "depths", "classes")
+        )
         shaped = splits.shape == (*leaves.shape, 2) and len(leaves) == len(depths) == len(classes)
-        inside = (splits[..., 0].view(np.uint16) < _WIDTH).all() and (classes < self.n_classes).all()
+        inside = (splits[..., 0].view(np.uint16) < _WIDTH).all() and (
+            classes < self.n_classes
+        ).all()
         if not (shaped and inside and 1 << int(depths.max()) <= leaves.shape[1]):
             raise ValueError("the trees point outside their arrays")
         return splits, leaves, depths, classes
@@ -76,7 +80,14 @@ class Trees(FittedExpert):
 
 def _features(sessions: Sessions, rows: int | None = None) -> np.ndarray:
     features = np.zeros((rows or len(sessions), _WIDTH), np.int16)
-    _describe(sessions.payload, sessions.length, sessions.sizes, sessions.gaps, sessions.protocol, features)
+    _describe(
+        sessions.payload,
+        sessions.length,
+        sessions.sizes,
+        sessions.gaps,
+        sessions.protocol,
+        features,
+    )
     return features
 
 
@@ -93,17 +104,33 @@ def _as_full_trees(model: dict, used: np.ndarray, most_depth: int) -> State:
             if tree["left_children"][node] < 0:
                 ends.append((place, value))
             else:
-                splits[number, place] = used[tree["split_indices"][node]], min(np.ceil(value), _LARGEST + 1)
-                waiting += [(tree["left_children"][node], 2 * place), (tree["right_children"][node], 2 * place + 1)]
+                splits[number, place] = (
+                    used[tree["split_indices"][node]],
+                    min(np.ceil(value), _LARGEST + 1),
+                )
+                waiting += [
+                    (tree["left_children"][node], 2 * place),
+                    (tree["right_children"][node], 2 * place + 1),
+                ]
         depths[number] = depth = max(place for place, _ in ends).bit_length() - 1
         for place, value in ends:  # below a shallow leaf, every row goes left
             leaves[number, (place << depth + 1 - place.bit_length()) - (1 << depth)] = value
-    return {"splits": splits, "leaves": leaves, "depths": depths, "classes": np.array(model["tree_info"], np.uint32)}
+    return {
+        "splits": splits,
+        "leaves": leaves,
+        "depths": depths,
+        "classes": np.array(model["tree_info"], np.uint32),
+    }
 
 
 @kernel
 def _describe(
-    payload: np.ndarray, lengths: np.ndarray, sizes: np.ndarray, gaps: np.ndarray, protocols: np.ndarray, features: np.ndarray
+    payload: np.ndarray,
+    lengths: np.ndarray,
+    sizes: np.ndarray,
+    gaps: np.ndarray,
+    protocols: np.ndarray,
+    features: np.ndarray,
 ) -> None:
     for row in range(len(payload)):
         data, out = payload[row], features[row]
@@ -127,18 +154,30 @@ def _describe(
 
 @kernel
 def _walk(
-    features: np.ndarray, splits: np.ndarray, leaves: np.ndarray, depths: np.ndarray, classes: np.ndarray, scores: np.ndarray, nodes: np.ndarray
+    features: np.ndarray,
+    splits: np.ndarray,
+    leaves: np.ndarray,
+    depths: np.ndarray,
+    classes: np.ndarray,
+    scores: np.ndarray,
+    nodes: np.ndarray,
 ) -> None:
     for start in range(0, len(features), _BLOCK):
         block = features[start : start + _BLOCK]
         for tree in range(len(depths)):
-            split, leaf, total = splits[tree], leaves[tree], scores[classes[tree], start : start + _BLOCK]
+            split, leaf, total = (
+                splits[tree],
+                leaves[tree],
+                scores[classes[tree], start : start + _BLOCK],
+            )
             for row in range(_BLOCK):
                 nodes[row] = 1
             for _ in range(depths[tree]):
                 for row in range(_BLOCK):
                     node = nodes[row]
-                    nodes[row] = 2 * node + (block[row, np.uint16(split[node, 0])] >= split[node, 1])
+                    nodes[row] = 2 * node + (
+                        block[row, np.uint16(split[node, 0])] >= split[node, 1]
+                    )
             first = np.uint32(1 << depths[tree])
             for row in range(_BLOCK):
                 total[row] += leaf[np.uint32(nodes[row] - first)]

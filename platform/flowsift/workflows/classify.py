@@ -25,7 +25,10 @@ from flowsift.workflows.results import Stream
 if TYPE_CHECKING:
     import pandas as pd
 
-_VOLUME_COLUMNS = ("fwd_bytes", "bwd_bytes"), ("Total Length of Fwd Packet", "Total Length of Bwd Packet")
+_VOLUME_COLUMNS = (
+    ("fwd_bytes", "bwd_bytes"),
+    ("Total Length of Fwd Packet", "Total Length of Bwd Packet"),
+)
 _VERDICT_COLUMNS = ["label", "confidence", "unknown", "reason"]
 
 
@@ -45,7 +48,9 @@ def classify(
     return stream_labels(model, inputs, explain, server, settings).to_frame(output)
 
 
-def stream_labels(model: PathLike, inputs: Any, explain: bool, server: str | None, settings: Overrides) -> Stream:
+def stream_labels(
+    model: PathLike, inputs: Any, explain: bool, server: str | None, settings: Overrides
+) -> Stream:
     if server:
         if settings:
             raise InputError("settings cannot be changed on a server's model")
@@ -55,10 +60,20 @@ def stream_labels(model: PathLike, inputs: Any, explain: bool, server: str | Non
     if hasattr(inputs, "columns"):
         from flowsift.data.tables import read_arrow
 
-        parts, is_mixed = read_arrow("DataFrame", pa.Table.from_pandas(inputs, preserve_index=False), loaded.config.data, loaded.dialect), False
+        parts, is_mixed = (
+            read_arrow(
+                "DataFrame",
+                pa.Table.from_pandas(inputs, preserve_index=False),
+                loaded.config.data,
+                loaded.dialect,
+            ),
+            False,
+        )
     else:
         files = find_files(inputs)
-        parts = (rows for file in files for rows in read_file(file, loaded.config, loaded.dialect, tally))
+        parts = (
+            rows for file in files for rows in read_file(file, loaded.config, loaded.dialect, tally)
+        )
         parts = prefetched(parts) if all(file.kind for file in files) else parts
         is_mixed = len(files) > 1 or files[0].kind == "dataset"
 
@@ -70,7 +85,11 @@ def stream_labels(model: PathLike, inputs: Any, explain: bool, server: str | Non
             yield _with_every_identifier(table) if is_mixed and loaded.dialect else table
 
     identity = ["file", "row", *IDENTIFIERS] if loaded.dialect else list(SESSION_COLUMNS)
-    return Stream(tables(), identity + _VERDICT_COLUMNS, lambda: summary.result() | {"skipped_packets": dict(tally.skipped)})
+    return Stream(
+        tables(),
+        identity + _VERDICT_COLUMNS,
+        lambda: summary.result() | {"skipped_packets": dict(tally.skipped)},
+    )
 
 
 def finish(model: Model, prepared: Prepared, verdicts: Verdicts, explain: bool) -> pa.Table:
@@ -90,13 +109,18 @@ def benign_class(model: Model) -> str | None:
 def _volumes(table: pa.Table) -> np.ndarray | None:
     for pair in _VOLUME_COLUMNS:
         if set(pair) <= set(table.column_names):
-            return sum(np.nan_to_num(to_numpy(table[name]).astype(np.float64), posinf=0, neginf=0) for name in pair)
+            return sum(
+                np.nan_to_num(to_numpy(table[name]).astype(np.float64), posinf=0, neginf=0)
+                for name in pair
+            )
     return None
 
 
 def _with_every_identifier(table: pa.Table) -> pa.Table:
     """Tables of different dialects can then share one output."""
-    identifiers = [(name, pa.int32() if name in NUMERIC_IDENTIFIERS else pa.string()) for name in IDENTIFIERS]
+    identifiers = [
+        (name, pa.int32() if name in NUMERIC_IDENTIFIERS else pa.string()) for name in IDENTIFIERS
+    ]
     rest = [field for field in table.schema if field.name not in IDENTIFIERS]
     return conform(table, pa.schema([*rest[:2], *identifiers, *rest[2:]]))
 
@@ -107,7 +131,9 @@ def _from_server(url: str, name: str, inputs: Any, explain: bool) -> Stream:
     client = Client(url)
     described = client.model(name)
     summary = Summary(described["benign"])
-    sources = [inputs] if hasattr(inputs, "columns") else [file.location for file in find_files(inputs)]
+    sources = (
+        [inputs] if hasattr(inputs, "columns") else [file.location for file in find_files(inputs)]
+    )
 
     def tables() -> Iterator[pa.Table]:
         with client:
@@ -115,6 +141,10 @@ def _from_server(url: str, name: str, inputs: Any, explain: bool) -> Stream:
                 table = client.classify_to_arrow(name, source, explain=explain)
                 if len(table):
                     summary.add(table, _volumes(table))
-                    yield _with_every_identifier(table) if len(sources) > 1 and described["method"] == "elm" else table
+                    yield (
+                        _with_every_identifier(table)
+                        if len(sources) > 1 and described["method"] == "elm"
+                        else table
+                    )
 
     return Stream(tables(), ["file", *_VERDICT_COLUMNS], summary.result)

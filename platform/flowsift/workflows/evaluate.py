@@ -28,7 +28,13 @@ def evaluate(model: PathLike, sources: Sources, *, settings: Overrides = ()) -> 
     config, classes = loaded.config, [*loaded.classes, _UNKNOWN]
     # A model trained on folded labels needs them folded; one that was not can be scored so too.
     is_folded = config.data.binary and not set(loaded.classes) <= {labels.BENIGN, labels.ATTACK}
-    given = np.array([labels.fold(name, config.data.benign) != labels.ATTACK for name in loaded.classes], int) if is_folded else np.arange(len(classes))
+    given = (
+        np.array(
+            [labels.fold(name, config.data.benign) != labels.ATTACK for name in loaded.classes], int
+        )
+        if is_folded
+        else np.arange(len(classes))
+    )
     classes = [labels.ATTACK, labels.BENIGN, _UNKNOWN] if is_folded else classes
     unknown = len(classes) - 1
     matrix, flags = np.zeros((len(classes), len(classes) + 1), np.int64), np.zeros((2, 2), np.int64)
@@ -42,19 +48,32 @@ def evaluate(model: PathLike, sources: Sources, *, settings: Overrides = ()) -> 
                 yield rows.table
 
     for table in in_batches(checked()):
-        table = Background(loaded.facts["background"], config.data.background).settle_table(table, census)
+        table = Background(loaded.facts["background"], config.data.background).settle_table(
+            table, census
+        )
         if not len(table):
             continue
         microseconds += metrics.timed(loaded.predict, table)[1] * len(table)
         verdicts, (names, name_of) = loaded.judge(loaded.inputs(table)), factorize(table["label"])
-        names = [labels.fold(name, config.data.benign) for name in names] if config.data.binary else names
+        names = (
+            [labels.fold(name, config.data.benign) for name in names]
+            if config.data.binary
+            else names
+        )
         known, places = metrics.align(classes[:-1], names)
         unseen.update(known[unknown:])
-        truth, predicted = np.minimum(places, unknown)[name_of], np.where(verdicts.labels < 0, -1, given[verdicts.labels])
+        truth, predicted = (
+            np.minimum(places, unknown)[name_of],
+            np.where(verdicts.labels < 0, -1, given[verdicts.labels]),
+        )
         is_new = truth == unknown
-        matrix += metrics.confusion(truth, np.where(is_new & verdicts.unknown, unknown, predicted), len(classes))
+        matrix += metrics.confusion(
+            truth, np.where(is_new & verdicts.unknown, unknown, predicted), len(classes)
+        )
         np.add.at(flags, (is_new.astype(int), verdicts.unknown.astype(int)), 1)
-        calibration += metrics.calibration_sums(verdicts.confidence[~is_new], (predicted == truth)[~is_new])
+        calibration += metrics.calibration_sums(
+            verdicts.confidence[~is_new], (predicted == truth)[~is_new]
+        )
         drift.add(table)
     census.check(describe(sources), every_class=False)
     rows, (familiar, new) = int(matrix.sum()), flags.sum(axis=1).tolist()
@@ -62,7 +81,9 @@ def evaluate(model: PathLike, sources: Sources, *, settings: Overrides = ()) -> 
         "rows": rows,
         **metrics.scores(matrix, classes),
         "us_per_row": microseconds / max(rows, 1),
-        "calibration_error": None if is_folded else metrics.calibration_error(calibration, familiar),
+        "calibration_error": None
+        if is_folded
+        else metrics.calibration_error(calibration, familiar),
         "unknown": {
             "classes": sorted(unseen),
             "rows": new,

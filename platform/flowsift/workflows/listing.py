@@ -20,19 +20,35 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def sessions(captures: Sources, output: PathLike | None = None, *, config: ConfigSource = None, settings: Overrides = ()) -> "pd.DataFrame":
+def sessions(
+    captures: Sources,
+    output: PathLike | None = None,
+    *,
+    config: ConfigSource = None,
+    settings: Overrides = (),
+) -> "pd.DataFrame":
     """Each two-way TCP or UDP session, with why refinement would drop it."""
     return stream_sessions(captures, config, settings).to_frame(output)
 
 
-def flows(captures: Sources, output: PathLike | None = None, *, config: ConfigSource = None, settings: Overrides = ()) -> "pd.DataFrame":
+def flows(
+    captures: Sources,
+    output: PathLike | None = None,
+    *,
+    config: ConfigSource = None,
+    settings: Overrides = (),
+) -> "pd.DataFrame":
     """CICFlowMeter's features, as the corrected meter computes them or as `data.dialect` says."""
     return stream_flows(captures, config, settings).to_frame(output)
 
 
 def stream_sessions(captures: Sources, config: ConfigSource, settings: Overrides) -> Stream:
     chosen = load_config(config, settings)
-    return _stream(captures, lambda source, tally: capture_sessions(source, chosen, tally, views=False), [*SESSION_COLUMNS, "dropped"])
+    return _stream(
+        captures,
+        lambda source, tally: capture_sessions(source, chosen, tally, views=False),
+        [*SESSION_COLUMNS, "dropped"],
+    )
 
 
 def stream_flows(captures: Sources, config: ConfigSource, settings: Overrides) -> Stream:
@@ -42,7 +58,10 @@ def stream_flows(captures: Sources, config: ConfigSource, settings: Overrides) -
     dialect = DIALECTS["corrected"] if dialect.meter == "corrected" else dialect
 
     def read(source: Input, tally: Tally) -> Iterator[pa.Table]:
-        return (_as_written_by(dialect, table, tally) for table in capture_flows(source, chosen, dialect, tally))
+        return (
+            _as_written_by(dialect, table, tally)
+            for table in capture_flows(source, chosen, dialect, tally)
+        )
 
     return _stream(captures, read, [*IDENTIFIERS, *dialect.spellings.values(), "Label"])
 
@@ -53,12 +72,18 @@ def _as_written_by(dialect: Dialect, table: pa.Table, tally: Tally) -> pa.Table:
         tally.skip(ONE_PACKET, np.count_nonzero(lone))
         table = table.filter(to_arrow(~lone))
     present = set(FEATURES)
-    headings = [name for name in table.column_names if name in present and name in dialect.spellings]
-    columns = {name: table[name] for name in IDENTIFIERS} | {dialect.spellings[name]: table[dialect.meaning(name)] for name in headings}
+    headings = [
+        name for name in table.column_names if name in present and name in dialect.spellings
+    ]
+    columns = {name: table[name] for name in IDENTIFIERS} | {
+        dialect.spellings[name]: table[dialect.meaning(name)] for name in headings
+    }
     return pa.table(columns | {"Label": repeated("NeedManualLabel", len(table))})
 
 
-def _stream(captures: Sources, read: Callable[[Input, Tally], Iterator[pa.Table]], columns: list[str]) -> Stream:
+def _stream(
+    captures: Sources, read: Callable[[Input, Tally], Iterator[pa.Table]], columns: list[str]
+) -> Stream:
     files, tally = find_files(captures), Tally()
 
     def tables() -> Iterator[pa.Table]:
@@ -69,4 +94,6 @@ def _stream(captures: Sources, read: Callable[[Input, Tally], Iterator[pa.Table]
     def summary() -> dict[str, Any]:
         return {"packets": tally.packets, "skipped_packets": dict(tally.skipped)}
 
-    return Stream(prefetched(tables()) if all(file.kind for file in files) else tables(), columns, summary)
+    return Stream(
+        prefetched(tables()) if all(file.kind for file in files) else tables(), columns, summary
+    )

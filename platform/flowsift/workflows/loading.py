@@ -28,7 +28,9 @@ class Loaded:
     supplied_test: Dataset | None
 
     def split(self, test: Sources | None) -> Partition:
-        return partition(self.data, self.config, self.census, test=self.supplied_test or test is None)
+        return partition(
+            self.data, self.config, self.census, test=self.supplied_test or test is None
+        )
 
 
 def load(sources: Sources, config: Config, test: Sources | None = None) -> Loaded:
@@ -43,7 +45,9 @@ def load(sources: Sources, config: Config, test: Sources | None = None) -> Loade
     data, background = tidy(data, config, census, origin)
     supplied = None
     if test is not None and test not in (NO_TEST, [NO_TEST]):
-        supplied = background.settle(_collect(find_files(test), config, Census(), describe(test), data), Census())
+        supplied = background.settle(
+            _collect(find_files(test), config, Census(), describe(test), data), Census()
+        )
     return Loaded(config, data, census, background, supplied)
 
 
@@ -59,7 +63,9 @@ def in_batches(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
         yield pa.concat_tables(waiting).combine_chunks()
 
 
-def _collect(files: list[SourceFile], config: Config, census: Census, origin: str, like: Dataset | None) -> Dataset:
+def _collect(
+    files: list[SourceFile], config: Config, census: Census, origin: str, like: Dataset | None
+) -> Dataset:
     def parts() -> Iterator[Rows]:
         dialect = like.dialect if like else None
         with bar("Reading", len(files)) as advance:
@@ -84,5 +90,7 @@ def _as_prepared(files: list[SourceFile], config: Config) -> Config:
         return config
     settings = stored_capture_settings(stored)
     if config.capture not in (Config().capture, Config().updated({"capture": settings}).capture):
-        raise InputError(f"{stored}: it was prepared with other capture settings. Prepare it again to change them.")
+        raise InputError(
+            f"{stored}: it was prepared with other capture settings. Prepare it again to change them."
+        )
     return config.updated({"capture": settings})

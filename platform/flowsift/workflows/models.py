@@ -15,7 +15,9 @@ def is_tracked(model: PathLike) -> bool:
 
 
 def fetch(model: PathLike) -> Packed:
-    return tracking.fetch_model(str(model)) if is_tracked(model) else Packed.read(Location.of(model))
+    return (
+        tracking.fetch_model(str(model)) if is_tracked(model) else Packed.read(Location.of(model))
+    )
 
 
 def open_model(model: PathLike, settings: Overrides = ()) -> Model:

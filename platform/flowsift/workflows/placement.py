@@ -35,7 +35,11 @@ def placed(config: Config, output: Location, key: str, hooks: Hooks) -> Iterator
 
         folder, device = scratch_folder(config, output, key), "cuda" if local_gpus else "cpu"
         hooks = _checkpointed(hooks, folder, config)
-        yield Runtime(hooks, functools.partial(run_here, device=device), functools.partial(Scorer, device=device))
+        yield Runtime(
+            hooks,
+            functools.partial(run_here, device=device),
+            functools.partial(Scorer, device=device),
+        )
         folder.remove_folder()
         return
     with connection.connected() as capacity:
@@ -58,4 +62,9 @@ def placed(config: Config, output: Location, key: str, hooks: Hooks) -> Iterator
 def _checkpointed(hooks: Hooks, folder: Location, config: Config) -> Hooks:
     file = folder / "checkpoint.safetensors"
     resume = Checkpoint.from_bytes(file.read()) if file.exists() else None
-    return Hooks(hooks.on_step, lambda checkpoint: file.write(checkpoint.to_bytes()), config.cluster.checkpoint_s, resume)
+    return Hooks(
+        hooks.on_step,
+        lambda checkpoint: file.write(checkpoint.to_bytes()),
+        config.cluster.checkpoint_s,
+        resume,
+    )

@@ -20,12 +20,21 @@ _WORTH_RAY_BYTES = 4 << 30  # below this, starting Ray takes longer than it save
 
 
 def prepare(
-    sources: Sources, output: PathLike, *, config: ConfigSource = None, settings: Overrides = (), method: Method | None = None
+    sources: Sources,
+    output: PathLike,
+    *,
+    config: ConfigSource = None,
+    settings: Overrides = (),
+    method: Method | None = None,
 ) -> dict[str, Any]:
     """Read, refine and label the sources into a data set. Run again, it skips finished files."""
     chosen, folder = load_config(config, settings, method=method), Location.of(output)
     check_output(folder)
-    files = [file for file in find_files(sources) if not f"{file.location.path}/".startswith(f"{folder.path}/")]
+    files = [
+        file
+        for file in find_files(sources)
+        if not f"{file.location.path}/".startswith(f"{folder.path}/")
+    ]
     if not files:
         raise InputError(f"{folder}: the output cannot hold its own sources")
     parts: dict[int, Stored] = {}
@@ -34,15 +43,26 @@ def prepare(
             parts[place] = part
             advance(files[place].location.base_name)
     try:
-        summary = publish(folder, [parts[place] for place in sorted(parts)], chosen, describe(sources))
+        summary = publish(
+            folder, [parts[place] for place in sorted(parts)], chosen, describe(sources)
+        )
     except InputError:
         if not manifest_of(folder, "dataset").exists():
             (folder / "shards").remove_folder()
         raise
-    return summary | {"dataset": folder.name, "resumed": sum(part.was_finished for part in parts.values())}
+    return summary | {
+        "dataset": folder.name,
+        "resumed": sum(part.was_finished for part in parts.values()),
+    }
 
 
-def read(sources: Sources, *, config: ConfigSource = None, settings: Overrides = (), method: Method | None = None) -> "pd.DataFrame":
+def read(
+    sources: Sources,
+    *,
+    config: ConfigSource = None,
+    settings: Overrides = (),
+    method: Method | None = None,
+) -> "pd.DataFrame":
     """The rows that `train` would use, for the scikit-learn estimators: inputs, `file` and `label`."""
     from flowsift.arrays import pick
     from flowsift.workflows.loading import load
@@ -53,8 +73,14 @@ def read(sources: Sources, *, config: ConfigSource = None, settings: Overrides =
     return table.append_column("label", pick(data.classes, data.labels)).to_pandas()
 
 
-def _store_all(files: list[SourceFile], config: Config, folder: Location) -> Iterator[tuple[int, Stored]]:
-    is_large = threads() > 1 and len(files) > 1 and sum(file.location.info().size or 0 for file in files) > _WORTH_RAY_BYTES
+def _store_all(
+    files: list[SourceFile], config: Config, folder: Location
+) -> Iterator[tuple[int, Stored]]:
+    is_large = (
+        threads() > 1
+        and len(files) > 1
+        and sum(file.location.info().size or 0 for file in files) > _WORTH_RAY_BYTES
+    )
     wants_ray = connection.is_configured() or is_large or (config.cluster.workers or 1) > 1
     if not wants_ray or config.cluster.workers == 1 or not all(file.kind for file in files):
         yield from enumerate(store_file(file, config, folder) for file in files)

@@ -23,13 +23,21 @@ def register(model: PathLike, name: str, *, alias: str | None = None) -> dict[st
             run.log_model(packed)
             run_id = run.id
     version = tracking.register_run(run_id, name, alias)
-    return {"name": name, "version": version, "uri": f"models:/{name}@{alias}" if alias else f"models:/{name}/{version}"}
+    return {
+        "name": name,
+        "version": version,
+        "uri": f"models:/{name}@{alias}" if alias else f"models:/{name}/{version}",
+    }
 
 
-def ui(port: int = 5000, *, on_start: Callable[[dict[str, Any]], None] = lambda started: None) -> None:
+def ui(
+    port: int = 5000, *, on_start: Callable[[dict[str, Any]], None] = lambda started: None
+) -> None:
     """Serve MLflow's UI on loopback until interrupted."""
     if tracking.tracking_uri().startswith(("http:", "https:")):
-        raise InputError("MLFLOW_TRACKING_URI names a server, which has its own UI: open that address")
+        raise InputError(
+            "MLFLOW_TRACKING_URI names a server, which has its own UI: open that address"
+        )
     check_free("127.0.0.1", port)
     command, environment = tracking.ui_command(port)
     on_start({"url": f"http://127.0.0.1:{port}"})

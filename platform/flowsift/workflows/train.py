@@ -47,42 +47,73 @@ def train(
 
     `test` names the test rows, or is "none" for no test; by default some rows are held out.
     """
-    started, chosen, folder = time.perf_counter(), load_config(config, settings, seed, method), Location.of(output)
+    started, chosen, folder = (
+        time.perf_counter(),
+        load_config(config, settings, seed, method),
+        Location.of(output),
+    )
     check_settings(chosen)
     check_output(folder)
     loaded = load(sources, chosen, test)
     parts = loaded.split(test)
     key = work_key(loaded, parts, folder)
     with tracking.start_run(folder.base_name, key=key, resume_finished=False) as run:
-        run.log_parameters(tracking.flat_parameters(loaded.config) | data_parameters(loaded, parts, sources))
+        run.log_parameters(
+            tracking.flat_parameters(loaded.config) | data_parameters(loaded, parts, sources)
+        )
         result = train_and_store(loaded, parts, folder, run, key)
     return result | {"seconds": round(time.perf_counter() - started, 2)}
 
 
 def work_key(loaded: Loaded, parts: Partition, folder: Location) -> str:
     """The same for a command that is run again on the same rows."""
-    what = folder.path, parts.learn.fingerprint(), loaded.config.model_dump_json(exclude={"cluster"})
+    what = (
+        folder.path,
+        parts.learn.fingerprint(),
+        loaded.config.model_dump_json(exclude={"cluster"}),
+    )
     return hashlib.sha256(repr(what).encode()).hexdigest()[:16]
 
 
 def data_parameters(loaded: Loaded, parts: Partition, sources: Sources) -> dict[str, Any]:
-    described = {"fingerprint": loaded.data.fingerprint(), "rows": len(loaded.data), "classes": len(loaded.data.classes)}
-    return {f"data.{name}": value for name, value in described.items()} | {"data.sources": describe(sources), "split.rule": parts.rule}
+    described = {
+        "fingerprint": loaded.data.fingerprint(),
+        "rows": len(loaded.data),
+        "classes": len(loaded.data.classes),
+    }
+    return {f"data.{name}": value for name, value in described.items()} | {
+        "data.sources": describe(sources),
+        "split.rule": parts.rule,
+    }
 
 
 def train_and_store(
-    loaded: Loaded, parts: Partition, folder: Location, run: tracking.Run, key: str, extra: Sequence[Section] = ()
+    loaded: Loaded,
+    parts: Partition,
+    folder: Location,
+    run: tracking.Run,
+    key: str,
+    extra: Sequence[Section] = (),
 ) -> dict[str, Any]:
     config, started = loaded.config, time.perf_counter()
-    with placed(config, folder, key, Hooks(lambda step, metrics: run.log_metrics(metrics, step))) as runtime:
+    with placed(
+        config, folder, key, Hooks(lambda step, metrics: run.log_metrics(metrics, step))
+    ) as runtime:
         model = learn(parts, config, runtime)
     outcomes: dict[str, Outcome] = {}
     if parts.test:
-        outcomes[_OURS] = Outcome.of(_OURS, model.predict, model.classes, parts.test, time.perf_counter() - started)
+        outcomes[_OURS] = Outcome.of(
+            _OURS, model.predict, model.classes, parts.test, time.perf_counter() - started
+        )
         log.info("Training XGBoost on the same rows")
         trees = Baseline(REFERENCE, config).fit(parts.learn)
-        outcomes[REFERENCE] = Outcome.of(REFERENCE, trees.predict, model.classes, parts.test, trees.seconds)
-    rows, ours = standings({name: [outcome] for name, outcome in outcomes.items()}), outcomes.get(_OURS)
+        outcomes[REFERENCE] = Outcome.of(
+            REFERENCE, trees.predict, model.classes, parts.test, trees.seconds
+        )
+    rows, ours = (
+        standings({name: [outcome] for name, outcome in outcomes.items()}),
+        outcomes.get(_OURS),
+    )
     found = audit(loaded.data, config, loaded.census.dropped[REPEAT])
     tested = ours.summary() if ours else dict.fromkeys(("accuracy", "macro_f1", "us_per_row"))
     result = {
@@ -91,22 +122,59 @@ def train_and_store(
         "validation": model.facts["validation"],
         "method": model.method,
         "classes": model.classes,
-        "rows": {"train": int((~parts.is_validation).sum()), "validation": int(parts.is_validation.sum()), "test": len(parts.test or ())},
+        "rows": {
+            "train": int((~parts.is_validation).sum()),
+            "validation": int(parts.is_validation.sum()),
+            "test": len(parts.test or ()),
+        },
         "split": parts.rule,
         "dropped": dict(loaded.census.dropped),
         "audit": found.findings,
     }
     if not model.dialect:
         result["expert_shares"] = model.facts["shares"]
-    model.facts |= {"run_id": run.id, "fingerprint": loaded.data.fingerprint(), "test": tested, "background": loaded.background.servers}
+    model.facts |= {
+        "run_id": run.id,
+        "fingerprint": loaded.data.fingerprint(),
+        "test": tested,
+        "background": loaded.background.servers,
+    }
 
-    verdict = scores.verdict(rows, _OURS, parts.rule) if ours else [f"No rows were held out for a test. Validation accuracy is {model.facts['validation']['accuracy']:.2%}."]
-    sections = [scores.standings_section(rows), scores.classes_section(_OURS, ours.confusion(), ours.classes)] if ours else []
+    verdict = (
+        scores.verdict(rows, _OURS, parts.rule)
+        if ours
+        else [
+            f"No rows were held out for a test. Validation accuracy is {model.facts['validation']['accuracy']:.2%}."
+        ]
+    )
+    sections = (
+        [
+            scores.standings_section(rows),
+            scores.classes_section(_OURS, ours.confusion(), ours.classes),
+        ]
+        if ours
+        else []
+    )
     counts = dict(zip(loaded.data.classes, np.bincount(loaded.data.labels).tolist(), strict=True))
-    sections += [*extra, *method_sections(model, parts.test, ours), scores.audit_section(found), scores.data_section(counts, loaded.census.dropped, config)]
-    report, packed = render(f"Model {folder.base_name}", verdict, found.findings, sections), Packed.of(model)
+    sections += [
+        *extra,
+        *method_sections(model, parts.test, ours),
+        scores.audit_section(found),
+        scores.data_section(counts, loaded.census.dropped, config),
+    ]
+    report, packed = (
+        render(f"Model {folder.base_name}", verdict, found.findings, sections),
+        Packed.of(model),
+    )
 
-    run.log_metrics(tested | {"expert_share": result.get("expert_shares", {}), "xgboost": result["xgboost"] or {}, "validation": model.facts["validation"]})
+    run.log_metrics(
+        tested
+        | {
+            "expert_share": result.get("expert_shares", {}),
+            "xgboost": result["xgboost"] or {},
+            "validation": model.facts["validation"],
+        }
+    )
     run.log_text(REPORT, report)
     run.log_model(packed)
     packed.write(folder)

@@ -28,17 +28,24 @@ _LONGEST = 30
 def _chart(draw: Callable[Concatenate[Axes, Arguments], None]) -> Callable[Arguments, Markup]:
     @wraps(draw)
     def render(*arguments: Arguments.args, **options: Arguments.kwargs) -> Markup:
-        with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):  # the browser has the glyphs
+        with (
+            matplotlib.rc_context(_STYLE),
+            warnings.catch_warnings(action="ignore"),
+        ):  # the browser has the glyphs
             figure, text = Figure((6.4, 3.4), layout="constrained"), io.StringIO()
             draw(figure.subplots(), *arguments, **options)
-            figure.savefig(text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+            figure.savefig(
+                text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
+            )
         return Markup(text.getvalue()[text.getvalue().index("<svg") :])
 
     return render
 
 
 def _short(names: Sequence[Any]) -> list[str]:
-    return [text if len(text) <= _LONGEST else f"{text[: _LONGEST - 1]}…" for text in map(str, names)]
+    return [
+        text if len(text) <= _LONGEST else f"{text[: _LONGEST - 1]}…" for text in map(str, names)
+    ]
 
 
 def _plain_log(axis: Any) -> None:
@@ -47,8 +54,19 @@ def _plain_log(axis: Any) -> None:
 
 
 @_chart
-def lines(axes: Axes, series: Mapping[str, tuple[Any, Any]], x: str, y: str, *, log: str = "", marked: bool = False) -> None:
-    drawn = [axes.plot(*points, marker="o" if marked or len(points[0]) == 1 else "", markersize=4)[0] for points in series.values()]
+def lines(
+    axes: Axes,
+    series: Mapping[str, tuple[Any, Any]],
+    x: str,
+    y: str,
+    *,
+    log: str = "",
+    marked: bool = False,
+) -> None:
+    drawn = [
+        axes.plot(*points, marker="o" if marked or len(points[0]) == 1 else "", markersize=4)[0]
+        for points in series.values()
+    ]
     axes.set(xlabel=x, ylabel=y, **({f"{log}scale": "log"} if log else {}))
     if log:
         _plain_log(getattr(axes, f"{log}axis"))
@@ -60,7 +78,10 @@ def lines(axes: Axes, series: Mapping[str, tuple[Any, Any]], x: str, y: str, *, 
 def shares(axes: Axes, series: Mapping[str, Sequence[float]]) -> None:
     epochs = np.arange(1, len(next(iter(series.values()))) + 1)
     bottoms = np.cumsum([np.zeros(len(epochs)), *series.values()], axis=0)
-    drawn = [axes.bar(epochs, values, 1, bottom) for values, bottom in zip(series.values(), bottoms, strict=False)]
+    drawn = [
+        axes.bar(epochs, values, 1, bottom)
+        for values, bottom in zip(series.values(), bottoms, strict=False)
+    ]
     axes.set(xlabel="Epoch", ylabel="Share of rows", ylim=(0, 1), xlim=(0.5, len(epochs) + 0.5))
     axes.legend(drawn[::-1], _short(list(series))[::-1], loc="center left", bbox_to_anchor=(1, 0.5))
 
@@ -81,21 +102,37 @@ def speed_against_accuracy(axes: Axes, rows: Sequence[Mapping[str, Any]]) -> Non
     ]
     axes.set(xlabel="Microseconds a row (left is faster)", ylabel="Accuracy, %", xscale="log")
     speeds = [row["us_per_row"] for row in rows]
-    axes.set_xlim(10 ** np.floor(np.log10(min(speeds) / 1.1)), 10 ** np.ceil(np.log10(max(speeds) * 1.1)))
+    axes.set_xlim(
+        10 ** np.floor(np.log10(min(speeds) / 1.1)), 10 ** np.ceil(np.log10(max(speeds) * 1.1))
+    )
     _plain_log(axes.xaxis)
-    axes.legend(drawn, _short([row["model"] for row in rows]), loc="center left", bbox_to_anchor=(1, 0.5))
+    axes.legend(
+        drawn, _short([row["model"] for row in rows]), loc="center left", bbox_to_anchor=(1, 0.5)
+    )
 
 
 @_chart
 def bars(axes: Axes, values: Mapping[str, float], x: str, greyed: Sequence[str] = ()) -> None:
     axes.figure.set_figheight(0.8 + 0.17 * len(values))
-    axes.barh(range(len(values)), list(values.values()), color=["#a0aec0" if name in greyed else _BLUE for name in values])
+    axes.barh(
+        range(len(values)),
+        list(values.values()),
+        color=["#a0aec0" if name in greyed else _BLUE for name in values],
+    )
     axes.set_yticks(range(len(values)), _short(list(values)))
     axes.set(xlabel=x, ylim=(len(values) - 0.4, -0.6))
 
 
 @_chart
-def heat_map(axes: Axes, shades: np.ndarray, cells: Sequence[Sequence[str]] | None, rows: Sequence[Any], columns: Sequence[Any], x: str, y: str) -> None:
+def heat_map(
+    axes: Axes,
+    shades: np.ndarray,
+    cells: Sequence[Sequence[str]] | None,
+    rows: Sequence[Any],
+    columns: Sequence[Any],
+    x: str,
+    y: str,
+) -> None:
     """`shades` run from 0 to 1, and `cells` are written over them."""
     is_small = len(columns) <= 8 and max(map(len, _short(columns)), default=0) <= 9
     height = 0.8 + max(0.24 * len(rows), 1.6) + (0 if is_small else 1)
@@ -108,14 +145,25 @@ def heat_map(axes: Axes, shades: np.ndarray, cells: Sequence[Sequence[str]] | No
         for column, text in enumerate(texts):
             if text:
                 colour = "white" if shades[row, column] > 0.55 else "black"
-                axes.text(column, row, text, ha="center", va="center", color=colour, size=9 if is_small else 7, in_layout=False)
+                axes.text(
+                    column,
+                    row,
+                    text,
+                    ha="center",
+                    va="center",
+                    color=colour,
+                    size=9 if is_small else 7,
+                    in_layout=False,
+                )
 
 
 @_chart
 def points(axes: Axes, xs: Any, ys: Any, x: str, y: str, joined: Sequence[int] = ()) -> None:
     """Points, with a line through those at the places `joined`."""
     axes.scatter(xs, ys, color=_BLUE, s=18)
-    axes.plot([xs[place] for place in joined], [ys[place] for place in joined], color=_ORANGE, marker="o")
+    axes.plot(
+        [xs[place] for place in joined], [ys[place] for place in joined], color=_ORANGE, marker="o"
+    )
     axes.set(xlabel=x, ylabel=y)
 
 
@@ -126,8 +174,12 @@ def contour(axes: Axes, xs: Any, ys: Any, values: Any, x: str, y: str, title: st
     corners = np.stack([xs, ys], axis=1).astype(float)
     low, span = corners.min(axis=0), np.maximum(np.ptp(corners, axis=0), 1e-9)
     grid = np.stack(np.meshgrid(*[np.linspace(-0.03, 1.03, 40)] * 2), axis=-1)
-    surface = RBFInterpolator((corners - low) / span, values, kernel="linear", smoothing=0.05)(grid.reshape(-1, 2))
-    filled = axes.contourf(*np.moveaxis(low + grid * span, -1, 0), surface.reshape(40, 40), cmap="Blues")
+    surface = RBFInterpolator((corners - low) / span, values, kernel="linear", smoothing=0.05)(
+        grid.reshape(-1, 2)
+    )
+    filled = axes.contourf(
+        *np.moveaxis(low + grid * span, -1, 0), surface.reshape(40, 40), cmap="Blues"
+    )
     axes.scatter(xs, ys, color=_ORANGE, s=10)
     axes.figure.colorbar(filled, label=title)
     axes.set(xlabel=x, ylabel=y)

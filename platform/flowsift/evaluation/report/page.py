@@ -28,10 +28,17 @@ class Section:
     blocks: list[str | Table | Chart] = field(default_factory=list)
 
 
-def render(title: str, verdict: Sequence[str], warnings: Sequence[str], sections: Sequence[Section]) -> str:
+def render(
+    title: str, verdict: Sequence[str], warnings: Sequence[str], sections: Sequence[Section]
+) -> str:
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     template = environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8"))
-    return template.render(title=title, verdict=verdict, warnings=warnings, sections=[section for section in sections if section.blocks])
+    return template.render(
+        title=title,
+        verdict=verdict,
+        warnings=warnings,
+        sections=[section for section in sections if section.blocks],
+    )
 
 
 def percent(share: float | None) -> str:

@@ -1,0 +1,52 @@
+"""Runs `compare`'s contestants as Ray tasks, one for each contestant and split."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+import ray
+import torch
+
+from flowsift.cluster.connection import Capacity
+from flowsift.cluster.swarm import device
+from flowsift.cluster.tasks import as_finished
+from flowsift.config import ClusterConfig
+from flowsift.data.partition import Partition
+from flowsift.elm.fitness import Scorer
+from flowsift.ensemble.fitting import run_here
+from flowsift.evaluation.contestants import COMBINERS, NETWORKS, Contestant, Entry, compete
+from flowsift.learning import Runtime
+
+
+def run_contest(
+    contestants: Sequence[Contestant],
+    split: Callable[[int], Partition],
+    splits: int,
+    config: ClusterConfig,
+) -> Iterator[tuple[str, int, Entry]]:
+    """Each contestant's name, split and entry, as they finish. Combiners need all of `NETWORKS`."""
+    task = ray.remote(
+        num_cpus=1, num_gpus=Capacity.now().gpus_each(config, 1), max_retries=config.retries
+    )(_compete)
+    stored, references = ray.put(split), {}
+    for contestant in sorted(contestants, key=lambda each: (each.name in COMBINERS, each.urgency)):
+        for number in range(splits):
+            networks = (
+                [references[name, number] for name in NETWORKS]
+                if contestant.name in COMBINERS
+                else []
+            )
+            references[contestant.name, number] = task.remote(contestant, stored, number, *networks)
+    for (name, number), entry in as_finished(references):
+        yield name, number, entry if number == 0 else replace(entry, model=None)
+
+
+def _compete(
+    contestant: Contestant, split: Callable[[int], Partition], number: int, *networks: Entry
+) -> Entry:
+    torch.set_num_threads(1)
+    runtime = Runtime(
+        run_loop=functools.partial(run_here, device=device()),
+        scorer=functools.partial(Scorer, device=device()),
+    )
+    return compete(contestant, split(number), runtime, networks)

@@ -1,0 +1,139 @@
+"""The ensemble paper's rivals that combine separately trained experts: two votes and E2E-CEL."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch.nn import functional
+
+from flowsift.config import Config
+from flowsift.data.partition import Partition
+from flowsift.data.views import Sessions
+from flowsift.ensemble.routing import Ensemble
+from flowsift.experts import NetworkExpert, create
+from flowsift.prediction import Prediction, softmax
+
+_NOISE, _DRAWS = 0.1, 32
+_SIZES = (1, 2, 3)  # how many experts E2E-CEL may pick; validation rows decide
+
+
+@dataclass
+class Vote:
+    experts: Sequence[Ensemble]  # each of one expert
+    config: Config
+    hard: bool
+
+    def predict(self, table: pa.Table) -> Prediction:
+        opinions = _opinions(self.experts, Sessions.from_table(table, self.config.mask))
+        mean = opinions.mean(axis=1)
+        if not self.hard:
+            return Prediction(mean)
+        votes = (opinions.argmax(axis=2)[..., None] == np.arange(mean.shape[1])).mean(axis=1)
+        return Prediction(0.999 * votes + 0.001 * mean)  # the soft vote breaks ties
+
+
+@dataclass
+class SelectionNet:
+    """E2E-CEL (Kotary et al., IJCAI 2023): a network picks k frozen experts, which then vote."""
+
+    experts: Sequence[Ensemble]
+    config: Config
+    selector: NetworkExpert
+    size: int
+
+    @classmethod
+    def fit(cls, experts: Sequence[Ensemble], parts: Partition, config: Config) -> "SelectionNet":
+        sessions, selector = (
+            Sessions.from_table(parts.learn.table, config.mask),
+            create("sam", len(experts)),
+        )
+        assert isinstance(selector, NetworkExpert)
+        rows = tuple(
+            torch.tensor(array)
+            for array in (
+                selector.inputs(sessions),
+                _opinions(experts, sessions),
+                parts.learn.labels,
+            )
+        )
+        _, size, selector.state = min(
+            (
+                _train(selector, *rows, torch.tensor(parts.is_validation), size, config)
+                for size in _SIZES
+            ),
+            key=lambda each: each[0],
+        )
+        return cls(experts, config, selector, size)
+
+    def predict(self, table: pa.Table) -> Prediction:
+        sessions = Sessions.from_table(table, self.config.mask)
+        picked = np.argsort(-self.selector.scores(sessions), axis=1)[:, : self.size]
+        total = np.zeros((len(sessions), self.experts[0].n_classes), np.float32)
+        for number, expert in enumerate(self.experts):
+            rows = np.flatnonzero((picked == number).any(axis=1))
+            total[rows] += expert.predict(sessions[rows]).probabilities
+        return Prediction(softmax(np.log(total + 1e-12)))
+
+
+def _opinions(experts: Sequence[Ensemble], sessions: Sessions) -> np.ndarray:
+    """Rows × experts × classes."""
+    return np.stack([expert.predict(sessions).probabilities for expert in experts], axis=1)
+
+
+def _top(scores: torch.Tensor, size: int) -> torch.Tensor:
+    return torch.zeros_like(scores).scatter(-1, scores.topk(size).indices, 1)
+
+
+def _train(
+    selector: NetworkExpert,
+    inputs: torch.Tensor,
+    opinions: torch.Tensor,
+    labels: torch.Tensor,
+    held: torch.Tensor,
+    size: int,
+    config: Config,
+) -> tuple[float, int, dict[str, np.ndarray]]:
+    """The least validation error, `size`, and the weights that gave it."""
+    settings, training = config.ensemble, (~held).nonzero()[:, 0]
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(config.seed)
+        network = selector.build()
+        optimizer, best, best_epoch = (
+            torch.optim.Adam(network.parameters(), settings.learning_rate),
+            (np.inf, {}),
+            0,
+        )
+        for epoch in range(settings.epochs):
+            for rows in training[torch.randperm(len(training))].split(settings.batch_size):
+                scores, noise = (
+                    functional.normalize(network(inputs[rows])),
+                    torch.randn(_DRAWS, len(rows), opinions.shape[1]),
+                )
+                # The mask is hard; its gradient is that of a top-k under Gaussian noise.
+                jacobian = torch.einsum(
+                    "dri,drj->rij", _top(scores.detach() + _NOISE * noise, size), noise
+                ) / (_DRAWS * _NOISE)
+                mask = _top(scores.detach(), size) + torch.einsum(
+                    "rij,rj->ri", jacobian, scores - scores.detach()
+                )
+                optimizer.zero_grad()
+                functional.cross_entropy(
+                    torch.einsum("re,rec->rc", mask, opinions[rows]), labels[rows]
+                ).backward()
+                optimizer.step()
+            with torch.no_grad():
+                masks = torch.cat([_top(network(rows), size) for rows in inputs[held].split(256)])
+                error = (
+                    (torch.einsum("re,rec->rc", masks, opinions[held]).argmax(1) != labels[held])
+                    .float()
+                    .mean()
+                    .item()
+                )
+            if error < best[0]:
+                best, best_epoch = (error, copy.deepcopy(network.state_dict())), epoch
+            elif epoch - best_epoch >= settings.patience:
+                break
+    return best[0], size, {name: value.numpy() for name, value in best[1].items()}

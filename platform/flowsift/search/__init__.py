@@ -1,0 +1,1 @@
+"""Searches over settings: the space, one trial, and the stored record."""

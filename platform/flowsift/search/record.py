@@ -1,0 +1,112 @@
+"""The stored search: `search.json` and a file for each finished trial. It alone says what is done."""
+
+import json
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from flowsift.errors import InputError
+from flowsift.folders import damage_reported, manifest_of, read_manifest, write_manifest
+from flowsift.search.space import Space
+from flowsift.search.trial import Trial
+from flowsift.storage import Location
+
+_TRIALS_BEFORE_PRUNING = 6
+_SURVIVING_SHARE = 0.75
+
+
+@dataclass
+class Record:
+    folder: Location
+    id: str
+    space: Space
+    trials: dict[int, Trial]
+
+    @classmethod
+    def open(cls, folder: Location) -> "Record":
+        manifest = read_manifest(folder, "search")
+        with damage_reported(folder, "search"):
+            names = (folder / "trials").files() if (folder / "trials").exists() else []
+            trials = [Trial(**json.loads((folder / "trials" / name).read())) for name in names]
+            return cls(
+                folder,
+                manifest["id"],
+                Space(**manifest["space"]),
+                {trial.number: trial for trial in trials},
+            )
+
+    @classmethod
+    def resume_or_start(
+        cls, folder: Location, new_id: str, space: Space, data: str, settings: dict[str, Any]
+    ) -> "Record":
+        """`data` is a fingerprint, and `settings` those that the trials start from."""
+        described = {"data": data, "space": space.model_dump(), "settings": settings}
+        if not manifest_of(folder, "search").exists():
+            if (folder / "trials").exists():
+                raise InputError(f"{folder}: it holds trials, but no search.json to say of what")
+            write_manifest(folder, "search", {"id": new_id} | described)
+        stored = read_manifest(folder, "search")
+        with damage_reported(folder, "search"):
+            changed = [
+                f"the {part} has changed"
+                for part in ("data", "space")
+                if stored[part] != described[part]
+            ]
+            changed += [
+                f"{name} was {value!r}"
+                for name, value in stored["settings"].items()
+                if settings.get(name, value) != value
+            ]
+        if changed:
+            raise InputError(
+                f"{folder}: this search cannot go on, because {changed[0]}. Give a new one its own folder."
+            )
+        return cls.open(folder)
+
+    def add(self, trial: Trial) -> None:
+        (self.folder / "trials" / f"{trial.number:05}.json").write(
+            json.dumps(asdict(trial)).encode()
+        )
+        self.trials[trial.number] = trial
+
+    def complete(self) -> list[Trial]:
+        return [trial for _, trial in sorted(self.trials.items()) if trial.state == "complete"]
+
+    def score(self, trial: Trial) -> float:
+        return self.space.score(trial.validation)
+
+    def best(self) -> Trial:
+        if not self.complete():
+            cause = next(
+                (trial.error for trial in self.trials.values() if trial.error), "none was run"
+            )
+            raise InputError(f"{self.folder}: no trial completed: {cause}")
+        return max(
+            self.complete(), key=lambda trial: (self.score(trial), -trial.validation["loss"])
+        )
+
+    def pareto(self) -> list[Trial]:
+        """The trials that no other beats on both score and speed, fastest first."""
+        front: list[Trial] = []
+        for trial in sorted(
+            self.complete(), key=lambda trial: (trial.us_per_row, -self.score(trial))
+        ):
+            if not front or self.score(trial) > self.score(front[-1]):
+                front.append(trial)
+        return front
+
+    def prune_above(self) -> float | None:
+        """The early loss beyond which a trial is not worth finishing. A fast one may be, so not with speed."""
+        losses = [
+            trial.early_loss for trial in self.trials.values() if trial.early_loss is not None
+        ]
+        if (
+            not self.space.prune
+            or self.space.speed
+            or len(losses) < _TRIALS_BEFORE_PRUNING
+            or not self.complete()
+        ):
+            return None
+        # The early loss only hints at the final score, so the best trial's own always passes.
+        return max(float(np.quantile(losses, _SURVIVING_SHARE)), self.best().early_loss or 0)
