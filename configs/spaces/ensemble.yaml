@@ -8,7 +8,7 @@ parameters:
   ensemble.sf_weight: {low: 0.001, high: 0.5, log: true}
   ensemble.temperature: {low: 0.3, high: 3, log: true}
   ensemble.history: {low: 1, high: 10}
-  ensemble.learning_rate: {low: 0.001, high: 0.1, log: true}
+  ensemble.selector_rate: {low: 0.001, high: 0.1, log: true}
   ensemble.cost_weight: {low: 0.0001, high: 0.05, log: true}
   ensemble.experts:
     choices:

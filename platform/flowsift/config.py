@@ -112,14 +112,15 @@ class EnsembleConfig(Settings):
     epochs: int = setting(30, "Most passes over the training rows.", ge=1)
     patience: int = setting(8, "Epochs without a better validation loss before stopping.", ge=1)
     batch_size: int = setting(128, "Rows in a step, over all workers.", ge=1)
-    learning_rate: float = setting(0.01, "Adam's step size.", gt=0)
+    learning_rate: float = setting(0.001, "Adam's step size for experts that are networks.", gt=0)
+    selector_rate: float = setting(0.02, "Adam's step size for the selector.", gt=0)
     mixed_precision: bool = setting(True, "Train in bfloat16 on GPUs that have it.")
 
 
 class SelectionConfig(Settings):
     fisher_cut: float = setting(0.0, "Features with a lower Fisher score go.", ge=0)
-    keep: float = setting(0.69, "Elimination stops at this share of the features.", gt=0, le=1)
-    rounds: int = setting(3, "Rounds of elimination; 0 removes one feature a round.", ge=0)
+    keep: float = setting(0.5, "Elimination stops at this share of the features.", gt=0, le=1)
+    rounds: int = setting(4, "Rounds of elimination; 0 removes one feature a round.", ge=0)
     tolerance: float = setting(0.002, "Elimination stops before it costs this much accuracy.", ge=0)
     rows: int = setting(6000, "Training rows sampled for the elimination network.", ge=10)
     steps: int = setting(
@@ -137,7 +138,7 @@ class SwarmConfig(Settings):
     c2: float = setting(1.5, "Pull towards the swarm's best.", ge=0)
     constriction: float = setting(1.0, "The factor K on each new velocity.", gt=0)
     velocity_limit: float = setting(
-        0.05, "Largest move, as a share of the range of a weight.", gt=0
+        0.1, "Largest move, as a share of the range of a weight.", gt=0
     )
     rows: int | None = setting(
         6000, "Training rows sampled to score particles; null is all.", ge=10
@@ -159,8 +160,9 @@ class ElmConfig(Settings):
     class_weight: float = setting(
         0.5, "Rows weigh their class's size to minus this power.", ge=0, le=1
     )
-    polish_steps: int = setting(4000, "Gradient steps on the best particle.", ge=0)
+    polish_steps: int = setting(12_000, "Most gradient steps on the best particle.", ge=0)
     polish_rate: float = setting(0.01, "Adam's largest step size in the polish.", gt=0)
+    polish_noise: float = setting(0.15, "Noise added to the scaled inputs in the polish.", ge=0)
     false_alarms: float | None = setting(
         None, "Set the attack threshold to flag this share of benign validation rows.", gt=0, lt=1
     )

@@ -71,8 +71,8 @@ def read_packets(source: Input, tally: Tally, *, other_protocols: bool) -> Itera
         while count == BATCH_PACKETS:
             count, at = container.index(buffer[:held], at, records)
             packets = records[:count]
-            decode(buffer, packets)
-            data = fragments.join(buffer, packets)
+            decode(buffer[:held], packets)
+            data = fragments.join(buffer[:held], packets)
             _count(packets, tally, other_protocols)
             paused = count < BATCH_PACKETS and not ended and held < len(buffer)
             yield Batch(data, packets, paused)

@@ -125,7 +125,7 @@ def _bytes_wanted(session: Record, segments: np.ndarray, place: int) -> int:
     """How much of a segment any view could need. Later arrivals only push it further back."""
     side, before, own_before = segments[place].side, 0, 0
     for number in range(place):
-        before += segments[number].kept
+        before += segments[number].size
         if segments[number].side == side:
             own_before += segments[number].size
     wanted = max(PAYLOAD_BYTES - before, HEAD_BYTES if place < HEAD_PACKETS else 0)

@@ -196,9 +196,12 @@ def _read_views(
     payload, lengths, heads, sizes, gaps = views
     for row in range(len(slots)):
         session = sessions[slots[row]]
+        is_cut = False  # by the snap length; what follows is not the stream's next byte
         for place in range(session.count):
             segment = segments[slots[row], place]
-            lengths[row] = kept.load(segment, 0, blocks, payload[row], lengths[row])
+            if not is_cut:
+                lengths[row] = kept.load(segment, 0, blocks, payload[row], lengths[row])
+                is_cut = segment.kept < segment.header + segment.size
             if place < kept.HEAD_PACKETS:
                 kept.load(segment, 0, blocks, heads[row, place], 0)
             sizes[row, place] = segment.size if segment.side == session.client else -segment.size

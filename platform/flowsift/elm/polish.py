@@ -6,7 +6,8 @@ from torch.nn import functional
 
 from flowsift.config import ElmConfig
 
-_BATCH = 512
+_BATCH, _NOISE_ROWS = 512, 16_384
+_FEWEST_STEPS, _PASSES = 1500, 200  # a small table needs fewer steps
 _SHARPNESS = 5.0  # turns outputs fitted to 0 and 1 into logits
 _DECAY = 0.02
 
@@ -28,16 +29,16 @@ def polish(
     optimizer = torch.optim.AdamW(
         [first, second], betas=(0.9, 0.99), weight_decay=_DECAY, fused=True
     )
-    random, shares = np.random.default_rng(seed), weights / weights.sum(dtype=np.float64)
-    pool = np.repeat(
-        np.arange(len(labels)),
-        random.multinomial(_BATCH * min(config.polish_steps, 8000), shares / shares.sum()),
-    )
-    batches = torch.from_numpy(random.permutation(pool)).view(-1, _BATCH)
-    for step in range(config.polish_steps):
-        progress, batch = (step + 1) / (config.polish_steps + 1), batches[step % len(batches)]
+    random, steps = np.random.default_rng(seed), min(config.polish_steps, _FEWEST_STEPS + _PASSES * len(labels) // _BATCH)
+    draws = random.multinomial(_BATCH * min(steps, 8000), weights.astype(np.float64) / weights.sum(dtype=np.float64))
+    batches = torch.from_numpy(random.permutation(np.repeat(np.arange(len(labels)), draws))).view(-1, _BATCH)
+    # Drawing noise afresh would take longer than the step, so each takes a window of one draw.
+    noise = config.polish_noise * torch.from_numpy(random.standard_normal((_NOISE_ROWS + _BATCH, rows.shape[1]), np.float32))
+    noise[:, -1] = 0
+    for step, at in enumerate(random.integers(_NOISE_ROWS, size=steps).tolist()):
+        progress, batch = (step + 1) / (steps + 1), batches[step % len(batches)]
         optimizer.param_groups[0]["lr"] = config.polish_rate * min(20 * progress, 1 - progress)
-        hidden = activation(functional.linear(rows.index_select(0, batch), first))
+        hidden = activation(functional.linear(rows.index_select(0, batch) + noise[at : at + _BATCH], first))
         optimizer.zero_grad()
         functional.cross_entropy(
             functional.linear(hidden, second[:, :-1], second[:, -1]), targets[batch]

@@ -5,6 +5,16 @@ from torch import Tensor
 from torch.nn import functional
 
 _EPSILON = 1e-12  # a standard deviation has no gradient at 0
+_WIDEST = 2.0
+
+
+def bounded(logits: Tensor) -> Tensor:
+    """The same preferences, scaled down where they are extreme.
+
+    Otherwise Adam saturates the softmax within a few steps, and no loss can move it again.
+    """
+    centred = logits - logits.mean(1, keepdim=True)
+    return centred / (_deviation(logits)[:, None] / _WIDEST).clamp(min=1)
 
 
 def straight_through(logits: Tensor, gumbel: Tensor, temperature: float) -> tuple[Tensor, Tensor]:

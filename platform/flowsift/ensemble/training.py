@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from flowsift.checkpoint import Checkpoint, Hooks, Metrics
 from flowsift.config import EnsembleConfig
-from flowsift.ensemble.losses import selection_balance, selection_freezing, straight_through
+from flowsift.ensemble.losses import bounded, selection_balance, selection_freezing, straight_through
 from flowsift.experts import NetworkExpert
 from flowsift.experts.layers import set_row_keys
 
@@ -54,9 +54,9 @@ class Trainer:
                 {key: expert.build() for key, expert in problem.networks.items()}
             )
         self.modules.to(self.device)
-        self.optimizer = torch.optim.Adam(
-            self.modules.parameters(), config.learning_rate, fused=True
-        )
+        rates = dict.fromkeys(self.modules, config.learning_rate) | {SELECTOR: config.selector_rate}
+        groups = [{"params": self.modules[key].parameters(), "lr": rates[key]} for key in rates]
+        self.optimizer = torch.optim.Adam(groups, fused=True)
         # The rows stay on the device for the whole training.
         self.inputs = {key: self._place(rows) for key, rows in problem.inputs.items()}
         self.labels, self.is_open = self._place(problem.labels).long(), self._place(problem.is_open)
@@ -115,7 +115,8 @@ class Trainer:
         keys, batch = self._place(random.integers(2**40, size=size)), self._place(batch_rows)
         mine = torch.arange(size, device=self.device)[self.rank :: self.workers]
         rows = batch[mine]
-        logits = self._run(SELECTOR, rows, keys[mine]).masked_fill(~self.is_open[rows], _CLOSED)
+        logits = bounded(self._run(SELECTOR, rows, keys[mine]))
+        logits = logits.masked_fill(~self.is_open[rows], _CLOSED)
         choice, soft = straight_through(logits, gumbel[mine], config.temperature)
         losses = self._route_losses(rows, keys[mine], choice.detach())
         # The selector learns from every expert's loss; an expert from the rows that it is given.
@@ -131,13 +132,15 @@ class Trainer:
         earlier = functional.one_hot(self.history[batch].long() + 1, routes + 1).sum(1)[:, 1:]
         self.history[batch, turn] = choices.argmax(1).short()
         balance, freezing = selection_balance(choices), selection_freezing(choices, earlier)
+        # Until the history is full, SF would only freeze the selector's first guesses.
+        sf_weight = config.sf_weight * (epoch + 1 >= config.history)
 
         self.optimizer.zero_grad(set_to_none=True)
         (
             entropy
             + config.cost_weight * cost
             + config.sb_weight * balance
-            + config.sf_weight * freezing
+            + sf_weight * freezing
         ).backward()
         self._share_gradients()
         self.optimizer.step()

@@ -32,8 +32,8 @@ def explain(
         return {"explanation": texts}
     assert isinstance(model, SessionModel) and isinstance(inputs, Sessions)
     texts = []
-    for row, (label, route) in enumerate(zip(verdicts.labels, verdicts.expert, strict=True)):
-        parts = occlusions(model, inputs[row : row + 1], label, route) if label >= 0 else []
+    for row, label in enumerate(verdicts.labels):
+        parts = occlusions(model, inputs[row : row + 1], label) if label >= 0 else []
         texts.append("; ".join(f"{part.name} ({part.effect:+.2f})" for part in parts[:_SHOWN]))
     return {"explanation": texts, "why_expert": _why_experts(model, inputs, verdicts.expert)}
 
@@ -85,8 +85,8 @@ class Occlusion:
     without: Sessions
 
 
-def occlusions(model: SessionModel, session: Sessions, label: int, route: int) -> list[Occlusion]:
-    """Each part of one session, the most telling first, as the expert that answered sees it."""
+def occlusions(model: SessionModel, session: Sessions, label: int) -> list[Occlusion]:
+    """Each part of one session, the most telling first."""
     payload, sizes = session.payload[0, : session.length[0]].tobytes(), session.sizes[0]
     spans, name = fields(payload), session.names[0].tobytes().rstrip(b"\0")
     packets = int(np.count_nonzero(sizes))
@@ -109,7 +109,7 @@ def occlusions(model: SessionModel, session: Sessions, label: int, route: int) -
         copies.names[-2] = 0
         if (at := payload.lower().find(name)) >= 0:
             copies.payload[-2, at : at + len(name)] = 0
-    odds = log_odds(model.ensemble.answer(copies, np.full(len(copies), route)), label)
+    odds = log_odds(model.ensemble.predict(copies).probabilities, label)
     return [
         Occlusion(names[row], odds[-1] - odds[row], copies[row : row + 1])
         for row in np.argsort(odds[:-1], kind="stable")

@@ -1,0 +1,42 @@
+import pytest
+
+from flowsift.config import CONFIGS, Config, load_config
+from flowsift.errors import InputError
+from flowsift.evaluation.contestants import study_contestants
+from flowsift.learning import check_settings
+from flowsift.search.space import Space
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("ensemble.sb_wieght=1", "Did you mean 'ensemble.sb_weight'"),
+        ("ensembel.epochs=1", "Did you mean 'ensemble.epochs'"),
+        ("particles=3", "Did you mean 'elm.swarm.particles'"),
+        ("seed.deep=3", "unknown setting 'seed.deep'"),
+        ("split.test=2", "split.test: Input should be less than 1"),
+        ("seed", "key=value"),
+        ("ensemble.experts=[tres]", "Did you mean 'trees'"),
+        ("ensemble.experts=[sam+trees]", "cannot be blended"),
+        ("ensemble.options.trees.round=3", "Did you mean 'rounds'"),
+    ],
+)
+def test_a_bad_setting_is_refused_with_a_hint(setting, message):
+    with pytest.raises(InputError, match=message):
+        check_settings(load_config(None, [setting]))
+
+
+def test_later_sources_win(tmp_path):
+    (tmp_path / "c.yaml").write_text("\ufeffseed: 1\nelm:\n  ridge: 1e-2\n  swarm: {c1: 3}\nsplit.test: 0.5\n")
+    config = load_config(tmp_path / "c.yaml", ["elm.swarm.c1=4"], seed=9)
+    assert (config.seed, config.elm.ridge, config.elm.swarm.c1, config.split.test, config.elm.swarm.c2) == (9, 0.01, 4, 0.5, Config().elm.swarm.c2)
+
+
+def test_every_bundled_file_loads():
+    assert load_config("default") == Config()
+    for preset in CONFIGS.glob("*.yaml"):
+        check_settings(load_config(preset.stem))
+    for space in CONFIGS.glob("spaces/*.yaml"):
+        assert Space.load(space.stem, load_config(method="elm" if space.stem == "elm" else "ensemble")).distributions()
+    for study in CONFIGS.glob("studies/*.yaml"):
+        assert len(study_contestants(study.stem, Config(), ())) > 2
