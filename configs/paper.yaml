@@ -5,12 +5,14 @@ ensemble:
   experts: [2d-cnn, 1d-cnn, hast-1, hast-2, sam]
   selector: sam
   sb_weight: 0.2
+  sb_unit: counts
   sf_weight: 0.2
   cost_weight: 0
   learning_rate: 0.001
+  selector_rate: 0.0001
   batch_size: 32
   epochs: 40
-  patience: 12
+  patience: 15
 elm:
   hidden: 117
   activation: sigmoid

@@ -1,16 +1,20 @@
 import os
 
 import pytest
-from helpers import QUICK_ELM, SAMPLE
 from hypothesis import settings
 
 import flowsift
+from helpers import QUICK_ELM, SAMPLE
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "FLOWSIFT_TOKEN"):
     os.environ.pop(name, None)
-os.environ |= {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": "", "HF_HUB_OFFLINE": "1"}
+os.environ |= {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    "HF_HUB_OFFLINE": "1",
+}
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -28,7 +32,11 @@ def apps(tmp_path_factory):
 @pytest.fixture(scope="session")
 def ddos(tmp_path_factory):
     """The result of training the ELM on the sample."""
-    return flowsift.train(SAMPLE / "flows.csv.xz", tmp_path_factory.mktemp("models") / "ddos", settings=[*QUICK_ELM, "cluster.workers=1"])
+    return flowsift.train(
+        SAMPLE / "flows.csv.xz",
+        tmp_path_factory.mktemp("models") / "ddos",
+        settings=[*QUICK_ELM, "cluster.workers=1"],
+    )
 
 
 @pytest.fixture(scope="session")

@@ -14,7 +14,6 @@ from contextlib import suppress
 from pathlib import Path
 
 import wire
-
 from flowsift.capture.packets import Tally
 from flowsift.config import load_config
 from flowsift.data.dialects import DIALECTS
@@ -32,31 +31,65 @@ BAGS = [create(name, 2) for name in ("ngrams", "sizes", "name")]
 
 def seeds():
     """Link types and frames."""
-    layers, hellos = (runpy.run_path(str(Path(__file__).parent / "capture" / name)) for name in ("test_layers.py", "test_hello.py"))
+    layers, hellos = (
+        runpy.run_path(str(Path(__file__).parent / "capture" / name))
+        for name in ("test_layers.py", "test_hello.py")
+    )
     for version in layers["VERSIONS"].values():
-        talk = wire.conversation([hellos["HELLO"][:200], hellos["HELLO"][200:]], b"ok", layers["REQUEST"], **version)
+        talk = wire.conversation(
+            [hellos["HELLO"][:200], hellos["HELLO"][200:]], b"ok", layers["REQUEST"], **version
+        )
         yield from ((link, list(map(wrap, talk))) for link, wrap in layers["LINKS"].values())
-    yield from ((101, list(layers["fragments"](wire.udp(1, 2, layers["REPLY"]), version))) for version in (4, 6))
+    yield from (
+        (101, list(layers["fragments"](wire.udp(1, 2, layers["REPLY"]), version)))
+        for version in (4, 6)
+    )
     yield 101, [hellos["initial"](1, 0, hellos["crypto"](0))]
-    dhcp, stun = b"\1\1\6\0" + bytes(232) + b"\x63\x82\x53\x63\x32\4abcd\xff", b"\1\1\0\x0c\x21\x12\xa4\x42" + bytes(12) + b"\0\x20\0\x08" + bytes(8)
-    for payload in (dhcp, stun, b"\x16\xfe\xfd" + bytes(8) + b"\1\0\1" + bytes(8) + hellos["HELLO"][6:], b"Mon, 04 Jan 2027 10:00:00 10.1.2.3 aa:bb:cc:00:11:22"):
-        yield from [(101, [wire.ip(wire.CLIENT, wire.SERVER, 17, wire.udp(4000, 5000, payload))] * 4)] * 4
+    dhcp, stun = (
+        b"\1\1\6\0" + bytes(232) + b"\x63\x82\x53\x63\x32\4abcd\xff",
+        b"\1\1\0\x0c\x21\x12\xa4\x42" + bytes(12) + b"\0\x20\0\x08" + bytes(8),
+    )
+    for payload in (
+        dhcp,
+        stun,
+        b"\x16\xfe\xfd" + bytes(8) + b"\1\0\1" + bytes(8) + hellos["HELLO"][6:],
+        b"Mon, 04 Jan 2027 10:00:00 10.1.2.3 aa:bb:cc:00:11:22",
+    ):
+        yield from [
+            (101, [wire.ip(wire.CLIENT, wire.SERVER, 17, wire.udp(4000, 5000, payload))] * 4)
+        ] * 4
 
 
 def damaged(content, dice):
     content = bytearray(content)
     for _ in range(dice.choice([0, 1, 1, 3, 10]) if content else 0):
         place = dice.randrange(min(len(content), dice.choice([60, 200, 10**9])))
-        content[place] = dice.choice([0, 1, 127, 255, dice.randrange(256), content[place] ^ 1 << dice.randrange(8)])
+        content[place] = dice.choice(
+            [0, 1, 127, 255, dice.randrange(256), content[place] ^ 1 << dice.randrange(8)]
+        )
     return bytes(content[: dice.randrange(len(content) + 1)] if dice.random() < 0.2 else content)
 
 
 def exercise(content, dice):
-    table = wire.session_table(content, "capture.max_open=64", f"capture.keep_headers={dice.random() < 0.2}")
-    list(capture_flows(Input.of_bytes("f", content), CONFIG, DIALECTS[dice.choice(["corrected", "cicids2017"])], Tally()))
+    table = wire.session_table(
+        content, "capture.max_open=64", f"capture.keep_headers={dice.random() < 0.2}"
+    )
+    list(
+        capture_flows(
+            Input.of_bytes("f", content),
+            CONFIG,
+            DIALECTS[dice.choice(["corrected", "cicids2017"])],
+            Tally(),
+        )
+    )
     if len(table):
         sessions = Sessions.from_table(table, CONFIG.mask)
-        _ = [bag.tokens(sessions) for bag in BAGS], _features(sessions), create("glance", 2).inputs(sessions), fields(sessions.payload[0].tobytes())
+        _ = (
+            [bag.tokens(sessions) for bag in BAGS],
+            _features(sessions),
+            create("glance", 2).inputs(sessions),
+            fields(sessions.payload[0].tobytes()),
+        )
 
 
 def main(rounds, *files):

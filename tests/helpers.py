@@ -11,6 +11,7 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import httpx
 import psutil
 import pytest
 
@@ -20,9 +21,16 @@ ROOT = Path(__file__).parents[1]
 SAMPLE = Path(flowsift.__file__).parent / "sample"
 DATA = Path(os.environ.get("FLOWSIFT_DATA") or ROOT.parent / "shared" / "data")
 BIN = Path(sys.executable).parent
-QUICK_ELM = ["elm.polish_steps=600", "elm.swarm.iterations=4", "elm.swarm.particles=6", "elm.selection.keep=1"]
+QUICK_ELM = [
+    "elm.polish_steps=600",
+    "elm.swarm.iterations=4",
+    "elm.swarm.particles=6",
+    "elm.selection.keep=1",
+]
 
-needs_data = pytest.mark.skipif(not DATA.exists(), reason="the public data sets are absent; FLOWSIFT_DATA names their folder")
+needs_data = pytest.mark.skipif(
+    not DATA.exists(), reason="the public data sets are absent; FLOWSIFT_DATA names their folder"
+)
 
 
 def unpacked(archive, folder):
@@ -40,7 +48,9 @@ def as_options(settings):
 
 
 def run(*arguments, **options):
-    return subprocess.run(command(*arguments), capture_output=True, text=True, timeout=400, **options)
+    return subprocess.run(
+        command(*arguments), capture_output=True, text=True, timeout=400, **options
+    )
 
 
 def run_json(*arguments, **options):
@@ -55,6 +65,13 @@ def wait_for(condition, seconds=120):
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.05)
     return result
+
+
+def answers(url):
+    try:
+        return httpx.get(url, timeout=20).status_code in (200, 403)
+    except httpx.TransportError:
+        return False
 
 
 def free_port():
@@ -90,7 +107,11 @@ def open_browser():
     """Playwright, driving the system's Chromium."""
     from playwright.sync_api import sync_playwright
 
-    path = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    path = (
+        shutil.which("chromium")
+        or shutil.which("chromium-browser")
+        or shutil.which("google-chrome")
+    )
     if not path:
         pytest.skip("Chromium is not installed")
     with sync_playwright() as playwright:

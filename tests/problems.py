@@ -3,7 +3,13 @@
 from flowsift.config import load_config
 from flowsift.learning import Runtime, learn
 
-NETWORKS = ["ensemble.experts=[hast-1, sam, sizes]", "ensemble.selector_rate=0.001", "ensemble.sb_weight=0.2", "ensemble.sf_weight=0.2", "ensemble.batch_size=31"]
+NETWORKS = [
+    "ensemble.experts=[hast-1, sam, sizes]",
+    "ensemble.selector_rate=0.001",
+    "ensemble.sb_weight=0.2",
+    "ensemble.sf_weight=0.2",
+    "ensemble.batch_size=31",
+]
 
 
 class _Caught(Exception):
@@ -18,6 +24,8 @@ def problem_for(loaded, *settings):
         raise _Caught(problem)
 
     try:
-        learn(loaded.split(None), load_config(None, [*NETWORKS, *settings]), Runtime(run_loop=catch))
+        learn(
+            loaded.split(None), load_config(None, [*NETWORKS, *settings]), Runtime(run_loop=catch)
+        )
     except _Caught as caught:
         return caught.args[0]

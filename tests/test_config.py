@@ -27,9 +27,17 @@ def test_a_bad_setting_is_refused_with_a_hint(setting, message):
 
 
 def test_later_sources_win(tmp_path):
-    (tmp_path / "c.yaml").write_text("\ufeffseed: 1\nelm:\n  ridge: 1e-2\n  swarm: {c1: 3}\nsplit.test: 0.5\n")
+    (tmp_path / "c.yaml").write_text(
+        "\ufeffseed: 1\nelm:\n  ridge: 1e-2\n  swarm: {c1: 3}\nsplit.test: 0.5\n"
+    )
     config = load_config(tmp_path / "c.yaml", ["elm.swarm.c1=4"], seed=9)
-    assert (config.seed, config.elm.ridge, config.elm.swarm.c1, config.split.test, config.elm.swarm.c2) == (9, 0.01, 4, 0.5, Config().elm.swarm.c2)
+    assert (
+        config.seed,
+        config.elm.ridge,
+        config.elm.swarm.c1,
+        config.split.test,
+        config.elm.swarm.c2,
+    ) == (9, 0.01, 4, 0.5, Config().elm.swarm.c2)
 
 
 def test_every_bundled_file_loads():
@@ -37,6 +45,8 @@ def test_every_bundled_file_loads():
     for preset in CONFIGS.glob("*.yaml"):
         check_settings(load_config(preset.stem))
     for space in CONFIGS.glob("spaces/*.yaml"):
-        assert Space.load(space.stem, load_config(method="elm" if space.stem == "elm" else "ensemble")).distributions()
+        assert Space.load(
+            space.stem, load_config(method="elm" if space.stem == "elm" else "ensemble")
+        ).distributions()
     for study in CONFIGS.glob("studies/*.yaml"):
         assert len(study_contestants(study.stem, Config(), ())) > 2

@@ -20,13 +20,42 @@ MACS = bytes(range(2, 14))
 def ip(src, dst, protocol, body, *, length=None, fragment=0, ident=1):
     src, dst = ipaddress.ip_address(src), ipaddress.ip_address(dst)
     if src.version == 6:
-        return struct.pack(">IHBB", 6 << 28, len(body) if length is None else length, protocol, 64) + src.packed + dst.packed + body
-    head = struct.pack(">BBHHHBBH", 0x45, 0, 20 + len(body) if length is None else length, ident, fragment, 64, protocol, 0)
+        return (
+            struct.pack(">IHBB", 6 << 28, len(body) if length is None else length, protocol, 64)
+            + src.packed
+            + dst.packed
+            + body
+        )
+    head = struct.pack(
+        ">BBHHHBBH",
+        0x45,
+        0,
+        20 + len(body) if length is None else length,
+        ident,
+        fragment,
+        64,
+        protocol,
+        0,
+    )
     return head + src.packed + dst.packed + body
 
 
 def tcp(src_port, dst_port, seq, ack, flags, payload=b"", window=1000):
-    return struct.pack(">HHIIBBHHH", src_port, dst_port, seq % 2**32, ack % 2**32, 5 << 4, flags, window, 0xBEEF, 0) + payload
+    return (
+        struct.pack(
+            ">HHIIBBHHH",
+            src_port,
+            dst_port,
+            seq % 2**32,
+            ack % 2**32,
+            5 << 4,
+            flags,
+            window,
+            0xBEEF,
+            0,
+        )
+        + payload
+    )
 
 
 def udp(src_port, dst_port, payload):
@@ -47,13 +76,18 @@ def conversation(*payloads, client=CLIENT, server=SERVER, ports=(40000, 443), is
 
     def send(side, flags, payload=b""):
         (src, src_port), (dst, dst_port) = ends[side], ends[1 - side]
-        segment = tcp(src_port, dst_port, sent[side], sent[1 - side] * bool(flags & ACK), flags, payload)
+        segment = tcp(
+            src_port, dst_port, sent[side], sent[1 - side] * bool(flags & ACK), flags, payload
+        )
         sent[side] += len(payload) + bool(flags & (SYN | FIN))
         return ip(src, dst, 6, segment)
 
     packets = [send(0, SYN), send(1, SYN | ACK), send(0, ACK)]
     for turn, payload in enumerate(payloads):
-        packets += [send(turn % 2, PSH | ACK, piece) for piece in (payload if isinstance(payload, list) else [payload])]
+        packets += [
+            send(turn % 2, PSH | ACK, piece)
+            for piece in (payload if isinstance(payload, list) else [payload])
+        ]
     return packets + ([send(0, FIN | ACK), send(1, FIN | ACK), send(0, ACK)] if close else [])
 
 
@@ -61,7 +95,11 @@ def timed(frames):
     """Microseconds and frame. A bare frame follows the one before by a millisecond; a pair gives its seconds."""
     now = START * 10**6
     for frame in frames:
-        now, frame = (round((START + frame[0]) * 10**6), frame[1]) if isinstance(frame, tuple) else (now + 1000, frame)
+        now, frame = (
+            (round((START + frame[0]) * 10**6), frame[1])
+            if isinstance(frame, tuple)
+            else (now + 1000, frame)
+        )
         yield now, frame
 
 
@@ -69,27 +107,49 @@ def pcap(frames, link=101, *, order="<", magic=0xA1B2C3D4, snap=262144, extra=b"
     parts = [struct.pack(f"{order}IHHiIII", magic, 2, 4, 0, 0, snap, link)]
     for now, frame in timed(frames):
         fraction = now % 10**6 * (1000 if magic == 0xA1B23C4D else 1)
-        parts += [struct.pack(f"{order}4I", now // 10**6, fraction, min(len(frame), snap), len(frame)), extra, frame[:snap]]
+        parts += [
+            struct.pack(f"{order}4I", now // 10**6, fraction, min(len(frame), snap), len(frame)),
+            extra,
+            frame[:snap],
+        ]
     return b"".join(parts)
 
 
 def block(order, kind, body):
     body += bytes(-len(body) % 4)
-    return struct.pack(f"{order}II", kind, len(body) + 12) + body + struct.pack(f"{order}I", len(body) + 12)
+    return (
+        struct.pack(f"{order}II", kind, len(body) + 12)
+        + body
+        + struct.pack(f"{order}I", len(body) + 12)
+    )
 
 
 def section(order, *interfaces):
     """Each interface is a link type and a time resolution."""
-    described = (block(order, 1, struct.pack(f"{order}HHIHHB3xI", link, 0, 0, 9, 1, resolution, 0)) for link, resolution in interfaces)
-    return block(order, 0x0A0D0D0A, struct.pack(f"{order}IHHq", 0x1A2B3C4D, 1, 0, -1)) + b"".join(described)
+    described = (
+        block(order, 1, struct.pack(f"{order}HHIHHB3xI", link, 0, 0, 9, 1, resolution, 0))
+        for link, resolution in interfaces
+    )
+    return block(order, 0x0A0D0D0A, struct.pack(f"{order}IHHq", 0x1A2B3C4D, 1, 0, -1)) + b"".join(
+        described
+    )
 
 
 def enhanced(order, interface, ticks, frame):
-    return block(order, 6, struct.pack(f"{order}5I", interface, ticks >> 32, ticks & 0xFFFFFFFF, len(frame), len(frame)) + frame)
+    return block(
+        order,
+        6,
+        struct.pack(
+            f"{order}5I", interface, ticks >> 32, ticks & 0xFFFFFFFF, len(frame), len(frame)
+        )
+        + frame,
+    )
 
 
 def pcapng(frames, link=101, order="<"):
-    return section(order, (link, 6)) + b"".join(enhanced(order, 0, now, frame) for now, frame in timed(frames))
+    return section(order, (link, 6)) + b"".join(
+        enhanced(order, 0, now, frame) for now, frame in timed(frames)
+    )
 
 
 def client_hello(name, alpn=("h2", "http/1.1")):
@@ -103,13 +163,27 @@ def client_hello(name, alpn=("h2", "http/1.1")):
 
 
 def session_table(content, *settings, tally=None):
-    tables = list(capture_sessions(Input.of_bytes("test.pcap", content), load_config(None, settings), tally or Tally(), views=True))
+    tables = list(
+        capture_sessions(
+            Input.of_bytes("test.pcap", content),
+            load_config(None, settings),
+            tally or Tally(),
+            views=True,
+        )
+    )
     return pa.concat_tables(tables) if tables else pa.table({})
 
 
 def sessions(content, *settings, tally=None):
     rows = session_table(content, *settings, tally=tally).to_pylist()
-    return [row | {"payload": bytes(row["payload"][: row["payload_length"]]), "sizes": [size for size in row["sizes"] if size]} for row in rows]
+    return [
+        row
+        | {
+            "payload": bytes(row["payload"][: row["payload_length"]]),
+            "sizes": [size for size in row["sizes"] if size],
+        }
+        for row in rows
+    ]
 
 
 def views(row):

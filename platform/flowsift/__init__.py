@@ -11,14 +11,14 @@ if TYPE_CHECKING:
     from flowsift.estimators import EnsembleClassifier, PsoElmClassifier
     from flowsift.workflows.classify import classify
     from flowsift.workflows.compare import compare
-    from flowsift_serving.demo import demo
     from flowsift.workflows.evaluate import evaluate
     from flowsift.workflows.listing import flows, sessions
     from flowsift.workflows.prepare import prepare, read
     from flowsift.workflows.registry import register, ui
-    from flowsift_serving.launch import serve
     from flowsift.workflows.train import train
     from flowsift.workflows.tune import tune
+    from flowsift_serving.demo import demo
+    from flowsift_serving.launch import serve
 
 __version__ = "0.1.0"
 __all__ = [

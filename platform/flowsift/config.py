@@ -99,6 +99,9 @@ class EnsembleConfig(Settings):
     selector: str = setting("glance", "The network that chooses an expert.")
     options: dict[str, dict[str, Any]] = setting({}, "Each expert's own settings, by its name.")
     sb_weight: float = setting(0.02, "Weight of the selection balance loss.", ge=0)
+    sb_unit: Literal["shares", "counts"] = setting(
+        "shares", "SB as a share of the batch, or in rows, which is `batch_size` times more."
+    )
     sf_weight: float = setting(0.02, "Weight of the selection freezing loss.", ge=0)
     cost_weight: float = setting(0.002, "Loss for each microsecond of the chosen expert.", ge=0)
     temperature: float = setting(1.0, "Temperature of the Gumbel-softmax.", gt=0)
@@ -137,9 +140,7 @@ class SwarmConfig(Settings):
     c1: float = setting(1.5, "Pull towards a particle's own best.", ge=0)
     c2: float = setting(1.5, "Pull towards the swarm's best.", ge=0)
     constriction: float = setting(1.0, "The factor K on each new velocity.", gt=0)
-    velocity_limit: float = setting(
-        0.1, "Largest move, as a share of the range of a weight.", gt=0
-    )
+    velocity_limit: float = setting(0.1, "Largest move, as a share of the range of a weight.", gt=0)
     rows: int | None = setting(
         6000, "Training rows sampled to score particles; null is all.", ge=10
     )

@@ -3,9 +3,9 @@ import lzma
 import struct
 
 import pytest
-import wire
 import zstandard
 
+import wire
 from flowsift.capture.packets import Tally
 from flowsift.errors import InputError, LimitError
 
@@ -17,7 +17,13 @@ def snoop(frames):
     parts = [b"snoop\0\0\0" + struct.pack(">II", 2, 4)]
     for now, frame in wire.timed(map(wire.ethernet, frames)):
         padding = bytes(-len(frame) % 4)
-        parts.append(struct.pack(">6I", len(frame), len(frame), 24 + len(frame + padding), 0, *divmod(now, 10**6)) + frame + padding)
+        parts.append(
+            struct.pack(
+                ">6I", len(frame), len(frame), 24 + len(frame + padding), 0, *divmod(now, 10**6)
+            )
+            + frame
+            + padding
+        )
     return b"".join(parts)
 
 
@@ -40,15 +46,34 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_gives_the_same_rows(form):
     (expected,) = wire.sessions(PLAIN)
-    assert (expected["first_seen"], expected["fwd_packets"], expected["bwd_packets"]) == (wire.START + 0.001, 5, 3)
+    assert (expected["first_seen"], expected["fwd_packets"], expected["bwd_packets"]) == (
+        wire.START + 0.001,
+        5,
+        3,
+    )
     assert wire.sessions(FORMS[form]) == [expected]
 
 
 def test_sections_and_interfaces_keep_their_own_link_and_resolution():
-    one, two, three = (wire.ip(wire.CLIENT, wire.SERVER, 17, wire.udp(port, 9999, b"x")) for port in (5001, 5002, 5003))
-    content = wire.section("<", (1, 3), (101, 9)) + wire.enhanced("<", 0, 1500, wire.ethernet(one)) + wire.block("<", 0xBAD, b"custom")
-    content += wire.enhanced("<", 1, 2_250_000_000, two) + wire.section(">", (101, 128 + 10)) + wire.enhanced(">", 0, 3 * 1024 + 512, three)
-    assert [(row["src_port"], row["first_seen"]) for row in wire.sessions(content)] == [(5001, 1.5), (5002, 2.25), (5003, 3.5)]
+    one, two, three = (
+        wire.ip(wire.CLIENT, wire.SERVER, 17, wire.udp(port, 9999, b"x"))
+        for port in (5001, 5002, 5003)
+    )
+    content = (
+        wire.section("<", (1, 3), (101, 9))
+        + wire.enhanced("<", 0, 1500, wire.ethernet(one))
+        + wire.block("<", 0xBAD, b"custom")
+    )
+    content += (
+        wire.enhanced("<", 1, 2_250_000_000, two)
+        + wire.section(">", (101, 128 + 10))
+        + wire.enhanced(">", 0, 3 * 1024 + 512, three)
+    )
+    assert [(row["src_port"], row["first_seen"]) for row in wire.sessions(content)] == [
+        (5001, 1.5),
+        (5002, 2.25),
+        (5003, 3.5),
+    ]
 
 
 @pytest.mark.parametrize("content", [PLAIN, FORMS["pcapng"]], ids=["pcap", "pcapng"])
@@ -60,24 +85,43 @@ def test_a_last_record_cut_short_costs_only_that_record(content, caplog):
 
 
 def test_a_cut_gzip_stream_gives_what_it_holds(caplog):
-    packets = [packet for port in range(2000, 2200) for packet in wire.conversation(b"x", ports=(port, 80))]
+    packets = [
+        packet for port in range(2000, 2200) for packet in wire.conversation(b"x", ports=(port, 80))
+    ]
     content = gzip.compress(wire.pcap(packets))
     assert 50 < len(wire.sessions(content[: len(content) // 2])) < 200
     assert "cut short" in caplog.text
 
 
-@pytest.mark.parametrize("content", [PLAIN + struct.pack("<4I", 0, 0, 2**31, 2**31), FORMS["pcapng"] + struct.pack("<3I", 6, 2**31, 0)], ids=["pcap", "pcapng"])
+@pytest.mark.parametrize(
+    "content",
+    [
+        PLAIN + struct.pack("<4I", 0, 0, 2**31, 2**31),
+        FORMS["pcapng"] + struct.pack("<3I", 6, 2**31, 0),
+    ],
+    ids=["pcap", "pcapng"],
+)
 def test_a_length_past_the_limit_is_refused(content):
     with pytest.raises(LimitError, match=r"test\.pcap.*16 MiB"):
         wire.sessions(content)
 
 
 def test_a_record_longer_than_a_chunk_is_read():
-    packet = wire.ip(wire.CLIENT, wire.SERVER, 6, wire.tcp(4000, 80, 1, 1, wire.ACK, bytes(3 << 20)), length=0)
+    packet = wire.ip(
+        wire.CLIENT, wire.SERVER, 6, wire.tcp(4000, 80, 1, 1, wire.ACK, bytes(3 << 20)), length=0
+    )
     assert wire.sessions(wire.pcap([packet], snap=8 << 20))[0]["fwd_bytes"] == 3 << 20
 
 
-@pytest.mark.parametrize(("content", "cause"), [(b"", "empty"), (b"just text", "not a capture"), (PLAIN[:10], "inside its file header"), (b"\x1f\x8bnonsense!!!", "cannot be decompressed")])
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "empty"),
+        (b"just text", "not a capture"),
+        (PLAIN[:10], "inside its file header"),
+        (b"\x1f\x8bnonsense!!!", "cannot be decompressed"),
+    ],
+)
 def test_what_is_no_capture_is_named(content, cause):
     with pytest.raises(InputError, match=f"test.pcap: .*{cause}"):
         wire.sessions(content)

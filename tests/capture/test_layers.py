@@ -3,17 +3,19 @@
 import struct
 
 import pytest
-import wire
-from wire import MACS, ether_type, ethernet
 
+import wire
 from flowsift.capture.packets import Tally
+from wire import MACS, ether_type, ethernet
 
 REQUEST, REPLY = b"GET / HTTP/1.1\r\nHost: a.example\r\n\r\n", bytes(range(256)) * 5
 VERSIONS = {"ipv4": {}, "ipv6": {"client": "2001:db8::1", "server": "2001:db8::7"}}
 
 
 def outer(protocol, body, version=4):
-    return wire.ip(*(("172.16.0.1", "172.16.0.2") if version == 4 else ("fd00::1", "fd00::2")), protocol, body)
+    return wire.ip(
+        *(("172.16.0.1", "172.16.0.2") if version == 4 else ("fd00::1", "fd00::2")), protocol, body
+    )
 
 
 def over_udp(port, body):
@@ -33,13 +35,22 @@ def vxlan(packet):
 
 
 def nflog(packet, order):
-    return b"\x02\0\0\0" + struct.pack(f"{order}HH", 5, 10) + bytes(4) + struct.pack(f"{order}HH", 4 + len(packet), 9) + packet
+    return (
+        b"\x02\0\0\0"
+        + struct.pack(f"{order}HH", 5, 10)
+        + bytes(4)
+        + struct.pack(f"{order}HH", 4 + len(packet), 9)
+        + packet
+    )
 
 
 LINKS = {
     "ethernet": (1, ethernet),
     "ethernet, padded": (1, lambda packet: ethernet(packet).ljust(80, b"\0") + b"FCS!"),
-    "802.3 with SNAP": (1, lambda packet: MACS + b"\x05\xdc\xaa\xaa\x03\0\0\0" + ether_type(packet) + packet),
+    "802.3 with SNAP": (
+        1,
+        lambda packet: MACS + b"\x05\xdc\xaa\xaa\x03\0\0\0" + ether_type(packet) + packet,
+    ),
     "null": (0, lambda packet: b"\x02\0\0\0" + packet),
     "loop": (108, lambda packet: b"\0\0\0\x18" + packet),
     "raw 12": (12, lambda packet: packet),
@@ -52,24 +63,53 @@ LINKS = {
     "nflog": (239, lambda packet: nflog(packet, "<")),
     "nflog, big-endian": (239, lambda packet: nflog(packet, ">")),
     "802.11": (105, wifi),
-    "802.11, four addresses, QoS and HT": (105, lambda packet: wifi(packet, b"\x88\x83", bytes(12))),
+    "802.11, four addresses, QoS and HT": (
+        105,
+        lambda packet: wifi(packet, b"\x88\x83", bytes(12)),
+    ),
     "radiotap": (127, lambda packet: b"\0\0\x08\0\0\0\0\0" + wifi(packet)),
-    "radiotap, padded, with FCS": (127, lambda packet: b"\0\0\x09\0\x02\0\0\0\x30" + wifi(packet, b"\x88\x01", bytes(4)) + b"FCS!"),
+    "radiotap, padded, with FCS": (
+        127,
+        lambda packet: b"\0\0\x09\0\x02\0\0\0\x30" + wifi(packet, b"\x88\x01", bytes(4)) + b"FCS!",
+    ),
     "vlan": (1, lambda packet: MACS + b"\x81\0\0\x05" + ether_type(packet) + packet),
     "qinq": (1, lambda packet: MACS + b"\x88\xa8\0\x05\x81\0\0\x06" + ether_type(packet) + packet),
     "mpls": (1, lambda packet: MACS + b"\x88\x47\0\x01\0\x40\0\x02\x01\x40" + packet),
-    "mpls pseudowire": (1, lambda packet: MACS + b"\x88\x47\0\x02\x01\x40" + bytes(4) + ethernet(packet)),
-    "pppoe": (1, lambda packet: MACS + b"\x88\x64\x11\0\0\x01" + struct.pack(">H", len(packet) + 2) + ppp(packet)),
-    "gre with a key": (101, lambda packet: outer(47, b"\x20\0" + ether_type(packet) + b"key!" + packet)),
+    "mpls pseudowire": (
+        1,
+        lambda packet: MACS + b"\x88\x47\0\x02\x01\x40" + bytes(4) + ethernet(packet),
+    ),
+    "pppoe": (
+        1,
+        lambda packet: (
+            MACS + b"\x88\x64\x11\0\0\x01" + struct.pack(">H", len(packet) + 2) + ppp(packet)
+        ),
+    ),
+    "gre with a key": (
+        101,
+        lambda packet: outer(47, b"\x20\0" + ether_type(packet) + b"key!" + packet),
+    ),
     "gre bridging": (101, lambda packet: outer(47, b"\0\0\x65\x58" + ethernet(packet), 6)),
     "erspan": (101, lambda packet: outer(47, b"\x10\0\x88\xbe" + bytes(12) + ethernet(packet))),
     "vxlan": (1, vxlan),
-    "geneve with an option": (1, lambda packet: over_udp(6081, b"\x01\0\x65\x58\0\0\x01\0" + bytes(4) + ethernet(packet))),
-    "gtp-u": (1, lambda packet: over_udp(2152, b"\x30\xff" + struct.pack(">HI", len(packet), 9) + packet)),
-    "gtp-u with an extension": (1, lambda packet: over_udp(2152, b"\x34\xff" + bytes(9) + b"\x85\x01\x10\x01\0" + packet)),
+    "geneve with an option": (
+        1,
+        lambda packet: over_udp(6081, b"\x01\0\x65\x58\0\0\x01\0" + bytes(4) + ethernet(packet)),
+    ),
+    "gtp-u": (
+        1,
+        lambda packet: over_udp(2152, b"\x30\xff" + struct.pack(">HI", len(packet), 9) + packet),
+    ),
+    "gtp-u with an extension": (
+        1,
+        lambda packet: over_udp(2152, b"\x34\xff" + bytes(9) + b"\x85\x01\x10\x01\0" + packet),
+    ),
     "ip in ipv4": (101, lambda packet: outer(41 if packet[0] >> 4 == 6 else 4, packet)),
     "ip in ipv6": (101, lambda packet: outer(41 if packet[0] >> 4 == 6 else 4, packet, 6)),
-    "vxlan in gre in a vlan": (1, lambda packet: MACS + b"\x81\0\0\x05\x08\0" + outer(47, b"\0\0\x65\x58" + vxlan(packet))),
+    "vxlan in gre in a vlan": (
+        1,
+        lambda packet: MACS + b"\x81\0\0\x05\x08\0" + outer(47, b"\0\0\x65\x58" + vxlan(packet)),
+    ),
 }
 
 
@@ -78,7 +118,11 @@ LINKS = {
 def test_links_and_wrappers(name, version):
     packets, (link, wrap) = wire.conversation(REQUEST, REPLY, **VERSIONS[version]), LINKS[name]
     (row,) = wire.sessions(wire.pcap(map(wrap, packets), link))
-    assert (row["payload"], row["sizes"], row["server_name"]) == ((REQUEST + REPLY)[:784], [len(REQUEST), -len(REPLY)], "a.example")
+    assert (row["payload"], row["sizes"], row["server_name"]) == (
+        (REQUEST + REPLY)[:784],
+        [len(REQUEST), -len(REPLY)],
+        "a.example",
+    )
     assert [row] == wire.sessions(wire.pcap(packets))
 
 
@@ -104,7 +148,10 @@ def test_fragments_in_any_order(version, order):
     pieces = list(fragments(body, version))
     (row,) = wire.sessions(wire.pcap(pieces[place] for place in order))
     assert wire.views(row) == wire.views(wire.sessions(wire.pcap([outer(17, body, version)]))[0])
-    assert (row["src_ip"], row["fwd_bytes"]) == ("172.16.0.1" if version == 4 else "fd00::1", len(REPLY))
+    assert (row["src_ip"], row["fwd_bytes"]) == (
+        "172.16.0.1" if version == 4 else "fd00::1",
+        len(REPLY),
+    )
 
 
 def test_a_fragmented_tunnel_gives_its_inner_session():
@@ -114,7 +161,12 @@ def test_a_fragmented_tunnel_gives_its_inner_session():
 
 
 def test_an_incomplete_datagram_is_counted():
-    assert wire.sessions(wire.pcap(list(fragments(wire.udp(5000, 6000, REPLY), 4))[1:]), tally=(tally := Tally())) == []
+    assert (
+        wire.sessions(
+            wire.pcap(list(fragments(wire.udp(5000, 6000, REPLY), 4))[1:]), tally=(tally := Tally())
+        )
+        == []
+    )
     assert tally.skipped == {"fragment of an incomplete datagram": 2}
 
 

@@ -2,27 +2,39 @@ import subprocess
 import threading
 
 import pytest
-import wire
-from helpers import command
 from hypothesis import given
 from hypothesis import strategies as st
-from wire import ACK, CLIENT, RST, SERVER, conversation, ip, pcap, sessions, tcp, udp
 
+import wire
 from flowsift.capture.packets import Tally
+from helpers import command
+from wire import ACK, CLIENT, RST, SERVER, conversation, ip, pcap, sessions, tcp, udp
 
 ASK, ANSWER = [b"a" * 300, b"b" * 200, b"c" * 50], [b"x" * 120, b"y" * 900]
 TALK = conversation(ASK, ANSWER)
 
 
 def datagram(port=5000, payload=b"ping", reply=False):
-    return ip(SERVER, CLIENT, 17, udp(7000, port, payload)) if reply else ip(CLIENT, SERVER, 17, udp(port, 7000, payload))
+    return (
+        ip(SERVER, CLIENT, 17, udp(7000, port, payload))
+        if reply
+        else ip(CLIENT, SERVER, 17, udp(port, 7000, payload))
+    )
 
 
 def test_the_views():
     (row,) = sessions(pcap(TALK))
-    assert (row["src_ip"], row["src_port"], row["dst_ip"], row["dst_port"], row["protocol"]) == (CLIENT, 40000, SERVER, 443, 6)
+    assert (row["src_ip"], row["src_port"], row["dst_ip"], row["dst_port"], row["protocol"]) == (
+        CLIENT,
+        40000,
+        SERVER,
+        443,
+        6,
+    )
     assert row["payload"] == b"".join(ASK + ANSWER)[:784]
-    assert bytes(row["heads"]) == b"".join(piece[:100].ljust(100, b"\0") for piece in [*ASK, *ANSWER, b""])
+    assert bytes(row["heads"]) == b"".join(
+        piece[:100].ljust(100, b"\0") for piece in [*ASK, *ANSWER, b""]
+    )
     assert row["sizes"] == [300, 200, 50, -120, -900]
     assert row["gaps"][:6] == pytest.approx([0, 0.001, 0.001, 0.001, 0.001, 0])
     assert (row["fwd_bytes"], row["bwd_bytes"], row["dropped"]) == (550, 1020, "")
@@ -43,7 +55,11 @@ DISORDERS = {
     "no close": TALK[:-3],
     "ip length 0": [packet[:2] + b"\0\0" + packet[4:] for packet in TALK],
     "clock steps back": [*TALK[:5], (-7200, TALK[5]), *TALK[6:]],
-    "keep-alive": [*TALK[:3], ip(CLIENT, SERVER, 6, tcp(40000, 443, 1000, 9778, ACK, b"\0")), *TALK[3:]],
+    "keep-alive": [
+        *TALK[:3],
+        ip(CLIENT, SERVER, 6, tcp(40000, 443, 1000, 9778, ACK, b"\0")),
+        *TALK[3:],
+    ],
     "sequence numbers wrap": conversation(ASK, ANSWER, isn=2**32 - 350),
 }
 
@@ -52,17 +68,27 @@ DISORDERS = {
 def test_one_connection_is_one_session(name):
     (row,) = sessions(pcap(DISORDERS[name]))
     assert wire.views(row) == wire.views(sessions(pcap(TALK))[0])
-    assert (row["src_ip"], row["fwd_packets"] + row["bwd_packets"], row["dropped"]) == (CLIENT, len(DISORDERS[name]), "")
+    assert (row["src_ip"], row["fwd_packets"] + row["bwd_packets"], row["dropped"]) == (
+        CLIENT,
+        len(DISORDERS[name]),
+        "",
+    )
     assert min(row["gaps"]) >= 0 and row["first_seen"] <= row["last_seen"]
 
 
-@given(st.lists(st.binary(min_size=1, max_size=400), min_size=1, max_size=40), st.randoms(use_true_random=False))
+@given(
+    st.lists(st.binary(min_size=1, max_size=400), min_size=1, max_size=40),
+    st.randoms(use_true_random=False),
+)
 def test_any_order_and_repetition_of_segments_gives_the_stream(pieces, dice):
     packets = conversation(pieces, close=False)
     data = packets[3:] + dice.choices(packets[3:], k=5)
     dice.shuffle(data)
     (row,) = sessions(pcap(packets[:3] + data))
-    assert (row["payload"], row["sizes"]) == (b"".join(pieces[:30])[:784], list(map(len, pieces[:30])))
+    assert (row["payload"], row["sizes"]) == (
+        b"".join(pieces[:30])[:784],
+        list(map(len, pieces[:30])),
+    )
 
 
 @pytest.mark.parametrize(("isn", "close"), [(555_555, True), (555_555, False), (1000, True)])
@@ -80,7 +106,9 @@ def test_a_refused_syn_tried_again_is_one_session():
 def test_mid_stream_the_client_is_found_by_port_or_hello():
     (by_port,) = sessions(pcap(TALK[6:]))
     assert (by_port["src_ip"], by_port["dropped"]) == (CLIENT, "no handshake")
-    (by_hello,) = sessions(pcap(conversation(wire.client_hello("a.example"), ports=(80, 50000))[3:]))
+    (by_hello,) = sessions(
+        pcap(conversation(wire.client_hello("a.example"), ports=(80, 50000))[3:])
+    )
     assert (by_hello["src_ip"], by_hello["dropped"]) == (CLIENT, "")
 
 
@@ -90,7 +118,10 @@ def test_a_short_snap_length_keeps_the_sizes():
     assert sessions(pcap(TALK, snap=44))[0]["payload"] == b"aaaa"
 
 
-@pytest.mark.parametrize(("pause", "settings", "count"), [(119, [], 1), (121, [], 2), (121, ["capture.udp_timeout_s=200"], 1)])
+@pytest.mark.parametrize(
+    ("pause", "settings", "count"),
+    [(119, [], 1), (121, [], 2), (121, ["capture.udp_timeout_s=200"], 1)],
+)
 def test_udp_ends_after_silence(pause, settings, count):
     assert len(sessions(pcap([(0, datagram()), (pause, datagram(reply=True))]), *settings)) == count
 
@@ -101,7 +132,14 @@ def test_tcp_ends_after_silence(pause, count):
 
 
 def test_look_ups_are_dropped():
-    assert [row["dropped"] for row in sessions(pcap(ip(CLIENT, SERVER, 17, udp(4000, port, b"q")) for port in (53, 5353, 5355, 137, 123)))] == [*["name look-up"] * 4, ""]
+    assert [
+        row["dropped"]
+        for row in sessions(
+            pcap(
+                ip(CLIENT, SERVER, 17, udp(4000, port, b"q")) for port in (53, 5353, 5355, 137, 123)
+            )
+        )
+    ] == [*["name look-up"] * 4, ""]
 
 
 def test_kept_headers_lose_their_ports_and_checksum():
@@ -116,13 +154,26 @@ def test_community_id_is_the_published_one():
 
 
 def flood(count, start=0):
-    return [ip(f"11.{n >> 16}.{n >> 8 & 255}.{n & 255}", SERVER, 17, udp(9000, 80, b"!")) for n in range(start, start + count)]
+    return [
+        ip(f"11.{n >> 16}.{n >> 8 & 255}.{n & 255}", SERVER, 17, udp(9000, 80, b"!"))
+        for n in range(start, start + count)
+    ]
 
 
 def test_a_flood_past_the_limit_loses_no_packet_and_spares_real_sessions(caplog):
-    rows = sessions(pcap([*TALK[:5], *flood(30_000), *TALK[5:]]), "capture.max_open=1000", tally=(tally := Tally()))
-    assert sum(row["fwd_packets"] + row["bwd_packets"] for row in rows) == tally.packets == 30_000 + len(TALK)
-    assert [wire.views(row) for row in rows if row["protocol"] == 6] == [wire.views(sessions(pcap(TALK))[0])]
+    rows = sessions(
+        pcap([*TALK[:5], *flood(30_000), *TALK[5:]]),
+        "capture.max_open=1000",
+        tally=(tally := Tally()),
+    )
+    assert (
+        sum(row["fwd_packets"] + row["bwd_packets"] for row in rows)
+        == tally.packets
+        == 30_000 + len(TALK)
+    )
+    assert [wire.views(row) for row in rows if row["protocol"] == 6] == [
+        wire.views(sessions(pcap(TALK))[0])
+    ]
     assert "ended early" in caplog.text
 
 
@@ -136,7 +187,9 @@ def test_slots_are_reused_and_a_stray_time_ends_nothing():
 
 
 def test_rows_appear_while_standard_input_is_still_open():
-    with subprocess.Popen(command("sessions", "-"), stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+    with subprocess.Popen(
+        command("sessions", "-"), stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as process:
         watchdog = threading.Timer(90, process.kill)
         watchdog.start()
         process.stdin.write(pcap(TALK))
@@ -144,5 +197,9 @@ def test_rows_appear_while_standard_input_is_still_open():
         header, row = process.stdout.readline(), process.stdout.readline()
         process.stdin.write(pcap([TALK[-2]])[24:])  # a straggler opens no second session
         process.stdin.close()
-        assert header.startswith(b"file,src_ip") and CLIENT.encode() in row and process.stdout.read() == b""
+        assert (
+            header.startswith(b"file,src_ip")
+            and CLIENT.encode() in row
+            and process.stdout.read() == b""
+        )
         watchdog.cancel()

@@ -3,9 +3,9 @@ import struct
 
 import numpy as np
 import pytest
-import wire
 
 import flowsift
+import wire
 from flowsift.data.rules import Rules, _names_file
 from flowsift.errors import InputError
 
@@ -16,11 +16,18 @@ def capture(path, *packets):
 
 
 def test_the_label_is_the_first_folder_whatever_lies_below(tmp_path):
-    for path in ("in/mail/2026/jan/a.pcap", "in/mail/b", "in/chat/c.pcapng", "in/chat/.hidden.pcap"):
+    for path in (
+        "in/mail/2026/jan/a.pcap",
+        "in/mail/b",
+        "in/chat/c.pcapng",
+        "in/chat/.hidden.pcap",
+    ):
         capture(tmp_path / path)
     (tmp_path / "in/files.csv").write_text("a,b\n")
     assert flowsift.prepare(tmp_path / "in", tmp_path / "out")["classes"] == {"chat": 1, "mail": 2}
-    assert flowsift.prepare([tmp_path / "in/chat", tmp_path / "in/mail/b"], tmp_path / "out")["classes"] == {"chat": 1, "mail": 1}
+    assert flowsift.prepare([tmp_path / "in/chat", tmp_path / "in/mail/b"], tmp_path / "out")[
+        "classes"
+    ] == {"chat": 1, "mail": 1}
     capture(tmp_path / "in/stray.pcap")
     with pytest.raises(InputError, match=r"stray\.pcap: .*no class's folder"):
         flowsift.prepare(tmp_path / "in", tmp_path / "out")
@@ -32,12 +39,24 @@ def test_rules_by_address_port_and_time(tmp_path, method):
         packets = wire.conversation(b"x", client=client, ports=(40000 + at, port))
         return [(at, packets[0]), *packets[1:]]
 
-    capture(tmp_path / "day.pcap", *talk(0, "172.16.0.1", 80), *talk(100, "172.16.0.1", 80), *talk(101, "172.16.0.1", 22), *talk(102, "10.0.0.1", 80), *talk(103, "10.0.0.1", 25))
+    capture(
+        tmp_path / "day.pcap",
+        *talk(0, "172.16.0.1", 80),
+        *talk(100, "172.16.0.1", 80),
+        *talk(101, "172.16.0.1", 22),
+        *talk(102, "10.0.0.1", 80),
+        *talk(103, "10.0.0.1", 25),
+    )
     (tmp_path / "rules.csv").write_text(
         "Label;Source IP;Destination Port;protocol;start;end\n"
         "DDoS;172.16.0.0/24;80;tcp;2023-11-14T19:14:00-03:00;2023-11-14 22:20:00\n\nBENIGN;;22-24;;;\nBENIGN;;80;;;\n"
     )
-    result = flowsift.prepare(tmp_path / "day.pcap", tmp_path / "out", settings={"data.labels": str(tmp_path / "rules.csv")}, method=method)
+    result = flowsift.prepare(
+        tmp_path / "day.pcap",
+        tmp_path / "out",
+        settings={"data.labels": str(tmp_path / "rules.csv")},
+        method=method,
+    )
     assert (result["classes"], result["dropped"]) == ({"BENIGN": 3, "DDoS": 1}, {"no label": 1})
 
 
@@ -65,27 +84,61 @@ def test_an_ambiguous_time_in_a_rule_is_refused(tmp_path):
     ],
 )
 def test_the_bundled_iscx_tables(data, file, labels):
-    tables = (Rules.load(f"iscx-{data}-{task}").rules for task in ("application", "category", "encapsulation"))
-    assert [next(rule["label"] for rule in rules if _names_file(rule.get("pattern", "*"), f"/gate/{file}".casefold())) for rules in tables] == labels.split()
+    tables = (
+        Rules.load(f"iscx-{data}-{task}").rules
+        for task in ("application", "category", "encapsulation")
+    )
+    assert [
+        next(
+            rule["label"]
+            for rule in rules
+            if _names_file(rule.get("pattern", "*"), f"/gate/{file}".casefold())
+        )
+        for rules in tables
+    ] == labels.split()
 
 
 def test_idx_rows(tmp_path):
     rows = np.zeros((3, 784), np.uint8)
     hello = wire.client_hello("idx.example")[:784]
     rows[0, : len(hello)], rows[1, :2] = list(hello), 7
-    (tmp_path / "x-images-idx3-ubyte.gz").write_bytes(gzip.compress(struct.pack(">4I", 0x803, 3, 28, 28) + rows.tobytes()))
+    (tmp_path / "x-images-idx3-ubyte.gz").write_bytes(
+        gzip.compress(struct.pack(">4I", 0x803, 3, 28, 28) + rows.tobytes())
+    )
     (tmp_path / "x-labels-idx1-ubyte").write_bytes(struct.pack(">2I", 0x801, 3) + b"\0\1\1")
     (tmp_path / "classes.txt").write_text("web\r\nother\r\n")
     frame = flowsift.read(tmp_path)
-    assert frame[["label", "server_name"]].values.tolist() == [["web", "idx.example"], ["other", ""]]
+    assert frame[["label", "server_name"]].values.tolist() == [
+        ["web", "idx.example"],
+        ["other", ""],
+    ]
     (tmp_path / "x-labels-idx1-ubyte").write_bytes(struct.pack(">2I", 0x801, 2) + b"\0\1")
     with pytest.raises(InputError, match="2 labels for 3 rows"):
         flowsift.read(tmp_path)
 
 
-@pytest.mark.parametrize(("treatment", "expected"), [("keep", {"a": 4, "b": 4}), ("drop", {"a": 2, "b": 2}), ("class", {"a": 2, "b": 2, "background": 4})])
+@pytest.mark.parametrize(
+    ("treatment", "expected"),
+    [
+        ("keep", {"a": 4, "b": 4}),
+        ("drop", {"a": 2, "b": 2}),
+        ("class", {"a": 2, "b": 2, "background": 4}),
+    ],
+)
 def test_background_servers(tmp_path, treatment, expected):
     for label in "ab":
         hosts = [f"{label}.example", "updates.example"] * 2
-        capture(tmp_path / label / "c.pcap", *(packet for port, host in enumerate(hosts, 4000) for packet in wire.conversation(wire.client_hello(host), ports=(port, 443))))
-    assert flowsift.read(tmp_path, settings={"data.background": treatment})["label"].value_counts().to_dict() == expected
+        capture(
+            tmp_path / label / "c.pcap",
+            *(
+                packet
+                for port, host in enumerate(hosts, 4000)
+                for packet in wire.conversation(wire.client_hello(host), ports=(port, 443))
+            ),
+        )
+    assert (
+        flowsift.read(tmp_path, settings={"data.background": treatment})["label"]
+        .value_counts()
+        .to_dict()
+        == expected
+    )

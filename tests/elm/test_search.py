@@ -21,8 +21,18 @@ def bowl(particles):
 @pytest.mark.parametrize("algorithm", MOVES)
 def test_every_swarm_descends_and_resumes_exactly(algorithm):
     config, saved = SwarmConfig(algorithm=algorithm, particles=20, iterations=100), []
-    best, curve = search(SHAPE, bowl, config, 3, Hooks(save=lambda checkpoint: saved.append(checkpoint.to_bytes()), save_every_s=0))
-    assert curve == sorted(curve, reverse=True) and curve[-1] < curve[0] / 20 and bowl(best[None])[0] == pytest.approx(curve[-1])
+    best, curve = search(
+        SHAPE,
+        bowl,
+        config,
+        3,
+        Hooks(save=lambda checkpoint: saved.append(checkpoint.to_bytes()), save_every_s=0),
+    )
+    assert (
+        curve == sorted(curve, reverse=True)
+        and curve[-1] < curve[0] / 20
+        and bowl(best[None])[0] == pytest.approx(curve[-1])
+    )
     resumed = search(SHAPE, bowl, config, 3, Hooks(resume=Checkpoint.from_bytes(saved[40])))
     assert resumed[1] == curve and np.array_equal(resumed[0], best)
 
@@ -31,7 +41,9 @@ def test_inertia_falls_and_velocity_is_limited():
     swarm = Swarm.at(np.zeros((1, 2), np.float32))
     for progress, expected in ((0, [0.09, 0.2]), (1, [0.04, 0.2])):
         swarm.velocities = np.array([[0.1, 5]])
-        assert pso(swarm, load_config("paper").elm.swarm, progress, np.random.default_rng(0))[0] == pytest.approx(expected)
+        assert pso(swarm, load_config("paper").elm.swarm, progress, np.random.default_rng(0))[
+            0
+        ] == pytest.approx(expected)
 
 
 def test_fisher_score_by_hand():
@@ -42,33 +54,67 @@ def test_fisher_score_by_hand():
 def test_elimination_keeps_what_matters_only_together_and_says_why_the_rest_went():
     inputs = np.random.default_rng(0).normal(size=(3000, 7)).astype(np.float32)
     inputs[:, 6] = 1
-    arguments = list("abcdefg"), inputs, (inputs[:, 1] * inputs[:, 4] > 0).astype(int), np.arange(3000) % 4 == 0
+    arguments = (
+        list("abcdefg"),
+        inputs,
+        (inputs[:, 1] * inputs[:, 4] > 0).astype(int),
+        np.arange(3000) % 4 == 0,
+    )
     selection = select_features(*arguments, SelectionConfig(keep=0.1, rounds=0, tolerance=0.05), 0)
-    assert selection.kept == ["b", "e"] and selection.removed["g"] == "constant" and "eliminated in round" in selection.removed["a"]
-    assert "Fisher score" in select_features(*arguments, SelectionConfig(keep=1, fisher_cut=0.3), 0).removed["c"]
+    assert (
+        selection.kept == ["b", "e"]
+        and selection.removed["g"] == "constant"
+        and "eliminated in round" in selection.removed["a"]
+    )
+    assert (
+        "Fisher score"
+        in select_features(*arguments, SelectionConfig(keep=1, fisher_cut=0.3), 0).removed["c"]
+    )
 
 
 @pytest.fixture(scope="module")
 def overlapping():
     labels = np.arange(12_000) % 2
-    return np.random.default_rng(0).normal(labels, 1, (3, 12_000)).astype(np.float32), labels, np.arange(12_000) % 3 == 0
+    return (
+        np.random.default_rng(0).normal(labels, 1, (3, 12_000)).astype(np.float32),
+        labels,
+        np.arange(12_000) % 3 == 0,
+    )
 
 
 @pytest.mark.parametrize("settings", [["elm.polish_steps=300"], ["elm.polish_steps=0"]])
 def test_probabilities_are_calibrated(overlapping, settings):
     features, labels, held = overlapping
-    prediction = fit_elm(load_config(None, ["elm.swarm.iterations=1", *settings]).elm, features, labels, held, 0)[0].predict(features)
-    assert prediction.probabilities.max(axis=1).mean() == pytest.approx((prediction.labels == labels).mean(), abs=0.02)
+    prediction = fit_elm(
+        load_config(None, ["elm.swarm.iterations=1", *settings]).elm, features, labels, held, 0
+    )[0].predict(features)
+    assert prediction.probabilities.max(axis=1).mean() == pytest.approx(
+        (prediction.labels == labels).mean(), abs=0.02
+    )
 
 
 def test_a_false_alarm_rate_becomes_the_threshold(overlapping):
     features, labels, held = overlapping
-    config = load_config(None, ["elm.swarm.iterations=1", "elm.polish_steps=100", "elm.false_alarms=0.02"]).elm
+    config = load_config(
+        None, ["elm.swarm.iterations=1", "elm.polish_steps=100", "elm.false_alarms=0.02"]
+    ).elm
     flagged = fit_elm(config, features, labels, held, 0, benign=0)[0].predict(features).labels
     assert 0.015 < flagged[held & (labels == 0)].mean() <= 0.02
 
 
 def test_the_paper_preset_learns(sample_flows):
     parts = sample_flows.split(None)
-    model = learn(parts, load_config("paper", ["elm.swarm.iterations=60", "elm.swarm.particles=30", "elm.selection.steps=2"]))
-    assert model.elm.hidden.shape[0] == 117 and (model.elm.predict(feature_matrix(parts.test.table, model.columns)).labels == parts.test.labels).mean() > 0.6
+    model = learn(
+        parts,
+        load_config(
+            "paper", ["elm.swarm.iterations=60", "elm.swarm.particles=30", "elm.selection.steps=2"]
+        ),
+    )
+    assert (
+        model.elm.hidden.shape[0] == 117
+        and (
+            model.elm.predict(feature_matrix(parts.test.table, model.columns)).labels
+            == parts.test.labels
+        ).mean()
+        > 0.6
+    )

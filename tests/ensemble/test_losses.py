@@ -13,7 +13,9 @@ def choices(logits):
 
 def test_the_choice_is_one_hot_and_follows_the_noise():
     assert choices(torch.tensor(LOGITS)).tolist() == [[1, 0, 0], [1, 0, 0], [1, 0, 0], [0, 1, 0]]
-    assert straight_through(torch.tensor(LOGITS[:1]), torch.tensor([[0, 0, 2.5]]), 1.0)[0].tolist() == [[0, 0, 1]]
+    assert straight_through(torch.tensor(LOGITS[:1]), torch.tensor([[0, 0, 2.5]]), 1.0)[
+        0
+    ].tolist() == [[0, 0, 1]]
 
 
 def test_sb_by_hand():
@@ -24,7 +26,9 @@ def test_sb_by_hand():
 def test_sf_by_hand():
     # With this epoch the counts are 3 0 0, 1 1 1, 2 1 0 and 0 3 0: variances 2, 0, 2/3 and 2.
     expected = 4 / (2 * 2**0.5 + (2 / 3) ** 0.5)
-    assert selection_freezing(choices(torch.tensor(LOGITS)), EARLIER).item() == pytest.approx(expected, rel=1e-5)
+    assert selection_freezing(choices(torch.tensor(LOGITS)), EARLIER).item() == pytest.approx(
+        expected, rel=1e-5
+    )
 
 
 def test_sb_pushes_the_selector_from_the_busiest_expert():

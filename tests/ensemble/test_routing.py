@@ -4,14 +4,14 @@ import io
 import dpkt
 import numpy as np
 import pytest
-import wire
-from helpers import SAMPLE
 
 import flowsift
+import wire
 from flowsift.config import load_config
 from flowsift.learning import learn
 from flowsift.model_folder import Packed
 from flowsift.storage import Location
+from helpers import SAMPLE
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +23,14 @@ def model(sample_sessions):
 def test_only_each_row_s_chosen_expert_runs(model, sample_sessions, monkeypatch):
     sessions, ran = model.inputs(sample_sessions.data.table), {}
     for name, member in model.ensemble.members.items():
-        monkeypatch.setattr(member, "scores", lambda rows, name=name, real=member.scores: (ran.setdefault(name, []).append(len(rows)), real(rows))[1])
+        monkeypatch.setattr(
+            member,
+            "scores",
+            lambda rows, name=name, real=member.scores: (
+                ran.setdefault(name, []).append(len(rows)),
+                real(rows),
+            )[1],
+        )
     wanted = np.where(np.arange(len(sessions)) < 10, 0, 1)
     monkeypatch.setattr(model.ensemble.selector, "scores", lambda rows: np.eye(3)[wanted])
     assert model.ensemble.predict(sessions).expert.tolist() == wanted.tolist()
@@ -32,24 +39,43 @@ def test_only_each_row_s_chosen_expert_runs(model, sample_sessions, monkeypatch)
 
 def test_a_reloaded_model_predicts_as_it_did(model, sample_sessions, tmp_path):
     Packed.of(model).write(folder := Location.of(tmp_path))
-    reloaded, sessions = Packed.read(folder).unpack(folder), model.inputs(sample_sessions.data.table)
+    reloaded, sessions = (
+        Packed.read(folder).unpack(folder),
+        model.inputs(sample_sessions.data.table),
+    )
     for route in (None, *np.arange(3).repeat(len(sessions)).reshape(3, -1)):
-        np.testing.assert_equal(vars(reloaded.judge(sessions, route)), vars(model.judge(sessions, route)))
+        np.testing.assert_equal(
+            vars(reloaded.judge(sessions, route)), vars(model.judge(sessions, route))
+        )
 
 
 def cut(content, snap):
-    return wire.pcap([(time - wire.START, frame) for time, frame in dpkt.pcap.Reader(io.BytesIO(content))], 1, snap=snap)
+    return wire.pcap(
+        [(time - wire.START, frame) for time, frame in dpkt.pcap.Reader(io.BytesIO(content))],
+        1,
+        snap=snap,
+    )
 
 
 @pytest.mark.parametrize("snap", [54, 96])
 def test_a_capture_cut_to_headers_is_labelled_from_its_sizes(apps, tmp_path, snap):
-    (tmp_path / "cut.pcap").write_bytes(cut(gzip.decompress((SAMPLE / "apps/ssh/ssh-1.pcap.gz").read_bytes()), snap))
+    (tmp_path / "cut.pcap").write_bytes(
+        cut(gzip.decompress((SAMPLE / "apps/ssh/ssh-1.pcap.gz").read_bytes()), snap)
+    )
     assert flowsift.classify(apps["model"], tmp_path / "cut.pcap")["label"].tolist() == ["ssh"] * 10
 
 
 def test_every_session_keeps_its_row(apps, tmp_path):
     look_up = wire.ip(wire.CLIENT, wire.SERVER, 17, wire.udp(4000, 53, b"query"))
-    (tmp_path / "c.pcap").write_bytes(wire.pcap([*wire.conversation(), look_up, *wire.conversation(b"a", b"b", ports=(4001, 22))[3:]]))
+    (tmp_path / "c.pcap").write_bytes(
+        wire.pcap(
+            [*wire.conversation(), look_up, *wire.conversation(b"a", b"b", ports=(4001, 22))[3:]]
+        )
+    )
     rows = flowsift.classify(apps["model"], tmp_path / "c.pcap")
     assert rows["reason"].tolist() == ["no payload", "name look-up", ""]
-    assert (rows["label"] != "").tolist() == rows["confidence"].notna().tolist() == [False, False, True]
+    assert (
+        (rows["label"] != "").tolist()
+        == rows["confidence"].notna().tolist()
+        == [False, False, True]
+    )

@@ -1,16 +1,22 @@
 import numpy as np
 import pytest
-import wire
 
+import wire
 from flowsift.evaluation.explain import log_odds, occlusions, shapley_values
 from flowsift.evaluation.fields import fields
 from flowsift.workflows.models import open_model
 
 
 def test_fields_cover_a_payload_in_its_protocol_s_terms():
-    for payload, wanted in ((wire.client_hello("a.example")[:784], "TLS server name extension"), (b"GET / HTTP/1.1\r\nUser-Agent: x\r\n\r\nbody", "HTTP User-Agent header"), (bytes(70), "bytes 64-69")):
+    for payload, wanted in (
+        (wire.client_hello("a.example")[:784], "TLS server name extension"),
+        (b"GET / HTTP/1.1\r\nUser-Agent: x\r\n\r\nbody", "HTTP User-Agent header"),
+        (bytes(70), "bytes 64-69"),
+    ):
         parts = fields(payload)
-        assert [start for start, _, _ in parts] + [len(payload)] == [0] + [end for _, end, _ in parts]
+        assert [start for start, _, _ in parts] + [len(payload)] == [0] + [
+            end for _, end, _ in parts
+        ]
         assert any(name.startswith(wanted) for _, _, name in parts)
 
 
@@ -33,16 +39,23 @@ def test_shapley_values_add_up_to_the_prediction(ddos, sample_flows):
     model = open_model(ddos["model"])
     features = model.inputs(sample_flows.data.table[::100])
     labels = np.zeros(features.shape[1], int)
-    remainder = log_odds(model.elm.predict(features).probabilities, labels) - shapley_values(model, features, labels).sum(axis=1)
+    remainder = log_odds(model.elm.predict(features).probabilities, labels) - shapley_values(
+        model, features, labels
+    ).sum(axis=1)
     assert remainder == pytest.approx(remainder[0], abs=1e-3)
 
 
-def test_removing_the_named_part_of_a_session_changes_more_than_removing_another(apps, sample_sessions):
+def test_removing_the_named_part_of_a_session_changes_more_than_removing_another(
+    apps, sample_sessions
+):
     model = open_model(apps["model"])
     sessions = model.inputs(sample_sessions.data.table[::10])
     verdicts, dice, falls = model.judge(sessions), np.random.default_rng(0), []
     for row, label in enumerate(verdicts.labels):
         named, *rest = occlusions(model, sessions[row : row + 1], label)
-        odds = [log_odds(model.ensemble.predict(each).probabilities, label)[0] for each in (named.without, rest[dice.integers(len(rest))].without)]
+        odds = [
+            log_odds(model.ensemble.predict(each).probabilities, label)[0]
+            for each in (named.without, rest[dice.integers(len(rest))].without)
+        ]
         falls.append(odds[0] < odds[1])
     assert np.mean(falls) > 0.85

@@ -8,22 +8,38 @@ from flowsift.evaluation import metrics
 
 def test_scores_agree_with_scikit_learn():
     truth, predicted = np.random.default_rng(0).choice([0, 1, 2, 5], (2, 300))
-    assert metrics.headline(truth, predicted) == pytest.approx({"accuracy": (truth == predicted).mean(), "macro_f1": f1_score(truth, predicted, average="macro")})
+    assert metrics.headline(truth, predicted) == pytest.approx(
+        {
+            "accuracy": (truth == predicted).mean(),
+            "macro_f1": f1_score(truth, predicted, average="macro"),
+        }
+    )
 
 
 def test_a_row_without_a_label_is_wrong():
-    assert metrics.headline(np.array([0, 1, 1]), np.array([0, 1, -1]))["accuracy"] == pytest.approx(2 / 3)
+    assert metrics.headline(np.array([0, 1, 1]), np.array([0, 1, -1]))["accuracy"] == pytest.approx(
+        2 / 3
+    )
 
 
 def test_intervals_and_tests():
-    assert metrics.wilson_interval(0.9, 50) == pytest.approx(tuple(stats.binomtest(45, 50).proportion_ci(method="wilson")), abs=1e-4)
+    assert metrics.wilson_interval(0.9, 50) == pytest.approx(
+        tuple(stats.binomtest(45, 50).proportion_ci(method="wilson")), abs=1e-4
+    )
     first = np.arange(12) < 10
-    assert metrics.mcnemar(first, ~first) == pytest.approx(stats.binomtest(2, 12).pvalue) and metrics.mcnemar(first, first) == 1
+    assert (
+        metrics.mcnemar(first, ~first) == pytest.approx(stats.binomtest(2, 12).pvalue)
+        and metrics.mcnemar(first, first) == 1
+    )
     # Variance 2.5, corrected by 1/5 + 1/4.
     error = (2.5 * 0.45) ** 0.5
-    assert metrics.corrected_t(np.arange(1.0, 6), 5) == pytest.approx((2.7764 * error, 2 * stats.t.sf(3 / error, 4)), rel=1e-4)
+    assert metrics.corrected_t(np.arange(1.0, 6), 5) == pytest.approx(
+        (2.7764 * error, 2 * stats.t.sf(3 / error, 4)), rel=1e-4
+    )
 
 
 def test_calibration_error_by_hand():
-    sums = metrics.calibration_sums(np.array([0.95, 0.95, 0.55, 0.55]), np.array([True, True, False, False]))
+    sums = metrics.calibration_sums(
+        np.array([0.95, 0.95, 0.55, 0.55]), np.array([True, True, False, False])
+    )
     assert metrics.calibration_error(sums, 4) == pytest.approx((0.1 + 1.1) / 4)

@@ -46,8 +46,15 @@ def test_the_contract(name, rows):
     scores = expert.scores(sessions)
     assert scores.shape == (len(labels), 7) and scores.dtype == np.float32 and expert.cost_us > 0
     assert -np.log(softmax(scores)[np.arange(len(labels)), labels]).mean() < np.log(7), "it learns"
-    np.testing.assert_allclose(expert.scores(sessions[5:6]), scores[5:6], atol=1e-4, err_msg="rows are independent")
-    np.testing.assert_allclose(trained(name, sessions, labels).scores(sessions), scores, atol=1e-4, err_msg="a seed gives one model")
+    np.testing.assert_allclose(
+        expert.scores(sessions[5:6]), scores[5:6], atol=1e-4, err_msg="rows are independent"
+    )
+    np.testing.assert_allclose(
+        trained(name, sessions, labels).scores(sessions),
+        scores,
+        atol=1e-4,
+        err_msg="a seed gives one model",
+    )
 
     reloaded = experts.create(name, 7)
     reloaded.state = Checkpoint.from_bytes(Checkpoint(expert.state, {}).to_bytes()).arrays
@@ -55,23 +62,54 @@ def test_the_contract(name, rows):
 
     blank = Sessions(*(np.zeros_like(view) for view in sessions[:2].arrays().values()))
     assert np.isfinite(expert.scores(blank)).all() and expert.scores(sessions[:0]).shape == (0, 7)
-    assert all(np.array_equal(view, before[key]) for key, view in sessions.arrays().items()), "it leaves its input alone"
+    assert all(np.array_equal(view, before[key]) for key, view in sessions.arrays().items()), (
+        "it leaves its input alone"
+    )
 
 
-@pytest.mark.parametrize(("name", "count"), {"2d-cnn": 3_284_884, "1d-cnn": 5_840_788, "hast-1": 138_356, "hast-2": 2_430_276, "sam": 822_292}.items())
+@pytest.mark.parametrize(
+    ("name", "count"),
+    {
+        "2d-cnn": 3_284_884,
+        "1d-cnn": 5_840_788,
+        "hast-1": 138_356,
+        "hast-2": 2_430_276,
+        "sam": 822_292,
+    }.items(),
+)
 def test_the_published_sizes(name, count):
-    assert sum(parameter.numel() for parameter in experts.create(name, 20).build().parameters()) == count
+    assert (
+        sum(parameter.numel() for parameter in experts.create(name, 20).build().parameters())
+        == count
+    )
 
 
 def test_look_ups_are_a_convolution_over_one_hot_bytes():
     layer, rows = OneHotConv(8, 5), torch.randint(256, (3, 40))
     one_hot = torch.nn.functional.one_hot(rows, 256).float().transpose(1, 2)
-    torch.testing.assert_close(layer(rows), torch.nn.functional.conv1d(one_hot, layer.weight.view(5, 256, 8).permute(2, 1, 0), layer.bias))
+    torch.testing.assert_close(
+        layer(rows),
+        torch.nn.functional.conv1d(
+            one_hot, layer.weight.view(5, 256, 8).permute(2, 1, 0), layer.bias
+        ),
+    )
 
 
 def test_our_walk_of_the_trees_agrees_with_xgboost(sample_sessions):
     sessions = Sessions.from_table(sample_sessions.data.table, MaskConfig())
-    labels, expert = np.random.default_rng(0).integers(3, size=len(sessions)), experts.create("trees", 3, {"rounds": 8, "columns": 1})
+    labels, expert = (
+        np.random.default_rng(0).integers(3, size=len(sessions)),
+        experts.create("trees", 3, {"rounds": 8, "columns": 1}),
+    )
     expert.state = expert.fit(sessions, labels, 0)
-    theirs = xgboost.XGBClassifier(n_estimators=8, max_depth=expert.options.depth, min_child_weight=expert.options.min_weight, base_score=0.5)
-    np.testing.assert_allclose(softmax(expert.scores(sessions)), theirs.fit(_features(sessions), labels).predict_proba(_features(sessions)), atol=1e-5)
+    theirs = xgboost.XGBClassifier(
+        n_estimators=8,
+        max_depth=expert.options.depth,
+        min_child_weight=expert.options.min_weight,
+        base_score=0.5,
+    )
+    np.testing.assert_allclose(
+        softmax(expert.scores(sessions)),
+        theirs.fit(_features(sessions), labels).predict_proba(_features(sessions)),
+        atol=1e-5,
+    )

@@ -127,7 +127,7 @@ def _relay(mailbox: Any, hooks: Hooks, finished: threading.Event) -> None:
             epochs = ray.get(mailbox.after.remote(last)) if ray.is_initialized() else []
         except ray.exceptions.RayError:  # the cluster is going down, and `fit` says why
             return
-        for last, metrics in epochs:  # noqa: B020
+        for last, metrics in epochs:
             hooks.on_step(last, metrics)
 
 

@@ -29,16 +29,27 @@ def polish(
     optimizer = torch.optim.AdamW(
         [first, second], betas=(0.9, 0.99), weight_decay=_DECAY, fused=True
     )
-    random, steps = np.random.default_rng(seed), min(config.polish_steps, _FEWEST_STEPS + _PASSES * len(labels) // _BATCH)
-    draws = random.multinomial(_BATCH * min(steps, 8000), weights.astype(np.float64) / weights.sum(dtype=np.float64))
-    batches = torch.from_numpy(random.permutation(np.repeat(np.arange(len(labels)), draws))).view(-1, _BATCH)
+    random, steps = (
+        np.random.default_rng(seed),
+        min(config.polish_steps, _FEWEST_STEPS + _PASSES * len(labels) // _BATCH),
+    )
+    draws = random.multinomial(
+        _BATCH * min(steps, 8000), weights.astype(np.float64) / weights.sum(dtype=np.float64)
+    )
+    batches = torch.from_numpy(random.permutation(np.repeat(np.arange(len(labels)), draws))).view(
+        -1, _BATCH
+    )
     # Drawing noise afresh would take longer than the step, so each takes a window of one draw.
-    noise = config.polish_noise * torch.from_numpy(random.standard_normal((_NOISE_ROWS + _BATCH, rows.shape[1]), np.float32))
+    noise = config.polish_noise * torch.from_numpy(
+        random.standard_normal((_NOISE_ROWS + _BATCH, rows.shape[1]), np.float32)
+    )
     noise[:, -1] = 0
     for step, at in enumerate(random.integers(_NOISE_ROWS, size=steps).tolist()):
         progress, batch = (step + 1) / (steps + 1), batches[step % len(batches)]
         optimizer.param_groups[0]["lr"] = config.polish_rate * min(20 * progress, 1 - progress)
-        hidden = activation(functional.linear(rows.index_select(0, batch) + noise[at : at + _BATCH], first))
+        hidden = activation(
+            functional.linear(rows.index_select(0, batch) + noise[at : at + _BATCH], first)
+        )
         optimizer.zero_grad()
         functional.cross_entropy(
             functional.linear(hidden, second[:, :-1], second[:, -1]), targets[batch]

@@ -1,6 +1,5 @@
 """The paper's choice and its two losses on the selector."""
 
-import torch
 from torch import Tensor
 from torch.nn import functional
 

@@ -11,7 +11,12 @@ from torch.nn import functional
 
 from flowsift.checkpoint import Checkpoint, Hooks, Metrics
 from flowsift.config import EnsembleConfig
-from flowsift.ensemble.losses import bounded, selection_balance, selection_freezing, straight_through
+from flowsift.ensemble.losses import (
+    bounded,
+    selection_balance,
+    selection_freezing,
+    straight_through,
+)
 from flowsift.experts import NetworkExpert
 from flowsift.experts.layers import set_row_keys
 
@@ -54,6 +59,7 @@ class Trainer:
                 {key: expert.build() for key, expert in problem.networks.items()}
             )
         self.modules.to(self.device)
+        self.sb_weight = config.sb_weight * (config.batch_size if config.sb_unit == "counts" else 1)
         rates = dict.fromkeys(self.modules, config.learning_rate) | {SELECTOR: config.selector_rate}
         groups = [{"params": self.modules[key].parameters(), "lr": rates[key]} for key in rates]
         self.optimizer = torch.optim.Adam(groups, fused=True)
@@ -125,22 +131,24 @@ class Trainer:
         cost = (choice * self.costs[rows]).sum() / size
 
         # SB and SF see the whole batch: other workers' choices as values, ours with gradients.
-        own = torch.zeros(size, routes, device=self.device).index_copy(0, mine, choice)
-        choices = self._sum(own.detach().clone()) + (own - own.detach())
+        # SB counts the choices that inference would make. With noise, a selector could satisfy it
+        # by being undecided, and still send every row to one expert.
+        plain, _ = straight_through(logits, torch.zeros_like(logits), config.temperature)
+        own = torch.zeros(2, size, routes, device=self.device).index_copy(
+            1, mine, torch.stack([choice, plain])
+        )
+        choices, plain = self._sum(own.detach().clone()) + (own - own.detach())
         turn = epoch % config.history
         self.history[batch, turn] = -1
         earlier = functional.one_hot(self.history[batch].long() + 1, routes + 1).sum(1)[:, 1:]
         self.history[batch, turn] = choices.argmax(1).short()
-        balance, freezing = selection_balance(choices), selection_freezing(choices, earlier)
+        balance, freezing = selection_balance(plain), selection_freezing(choices, earlier)
         # Until the history is full, SF would only freeze the selector's first guesses.
         sf_weight = config.sf_weight * (epoch + 1 >= config.history)
 
         self.optimizer.zero_grad(set_to_none=True)
         (
-            entropy
-            + config.cost_weight * cost
-            + config.sb_weight * balance
-            + sf_weight * freezing
+            entropy + config.cost_weight * cost + self.sb_weight * balance + sf_weight * freezing
         ).backward()
         self._share_gradients()
         self.optimizer.step()
@@ -152,7 +160,10 @@ class Trainer:
     def validate(self) -> Metrics:
         """Loss and accuracy as inference would have them: no noise, and one expert a row."""
         self.modules.eval()
-        problem, totals = self.problem, torch.zeros(3, device=self.device)
+        problem, totals = (
+            self.problem,
+            torch.zeros(3 + len(self.problem.routes), device=self.device),
+        )
         mine = problem.validation[self.rank :: self.workers]
         for part in np.array_split(mine, len(mine) // 512 + 1):
             rows = self._place(part)
@@ -164,10 +175,15 @@ class Trainer:
                 scores, labels = self._run(key, rows[own]), self.labels[rows[own]]
                 losses[own] = functional.cross_entropy(scores, labels, reduction="none")
                 right[own] = scores.argmax(1) == labels
-            totals += torch.stack([losses.sum(), right.sum(), self.costs[rows, chosen].sum()])
-        loss, accuracy, cost = (self._sum(totals) / len(problem.validation)).tolist()
+            sums = torch.stack([losses.sum(), right.sum(), self.costs[rows, chosen].sum()])
+            totals += torch.cat([sums, chosen.bincount(minlength=len(problem.routes))])
+        means = self._sum(totals) / len(problem.validation)
+        (loss, accuracy, cost), balance = (
+            means[:3].tolist(),
+            selection_balance(means[None, 3:]).item(),
+        )
         return {
-            "validation_loss": loss + problem.config.cost_weight * cost,
+            "validation_loss": loss + problem.config.cost_weight * cost + self.sb_weight * balance,
             "validation_accuracy": accuracy,
         }
 

@@ -73,7 +73,7 @@ def usual_contestants(
             name: paper.updated({"ensemble.experts": [name], "ensemble.selector": "glance"})
             for name in NETWORKS
         },
-        **{name: paper for name in (*COMBINERS, "paper")},
+        **dict.fromkeys((*COMBINERS, "paper"), paper),
         **{
             f"{name}-elm": config.updated(unpolished | {"elm.swarm.algorithm": name})
             for name in ("ga", "qpso", "gwo")

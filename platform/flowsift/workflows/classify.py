@@ -57,7 +57,8 @@ def stream_labels(
         return _from_server(server, str(model), inputs, explain)
     loaded, tally = open_model(model, settings), Tally()
     summary = Summary(benign_class(loaded))
-    if hasattr(inputs, "columns"):
+    files = [] if hasattr(inputs, "columns") else find_files(inputs)
+    if not files:
         from flowsift.data.tables import read_arrow
 
         parts, is_mixed = (
@@ -70,7 +71,6 @@ def stream_labels(
             False,
         )
     else:
-        files = find_files(inputs)
         parts = (
             rows for file in files for rows in read_file(file, loaded.config, loaded.dialect, tally)
         )
@@ -89,6 +89,7 @@ def stream_labels(
         tables(),
         identity + _VERDICT_COLUMNS,
         lambda: summary.result() | {"skipped_packets": dict(tally.skipped)},
+        files,
     )
 
 
@@ -131,9 +132,8 @@ def _from_server(url: str, name: str, inputs: Any, explain: bool) -> Stream:
     client = Client(url)
     described = client.model(name)
     summary = Summary(described["benign"])
-    sources = (
-        [inputs] if hasattr(inputs, "columns") else [file.location for file in find_files(inputs)]
-    )
+    files = [] if hasattr(inputs, "columns") else find_files(inputs)
+    sources = [file.location for file in files] or [inputs]
 
     def tables() -> Iterator[pa.Table]:
         with client:
@@ -147,4 +147,4 @@ def _from_server(url: str, name: str, inputs: Any, explain: bool) -> Stream:
                         else table
                     )
 
-    return Stream(tables(), ["file", *_VERDICT_COLUMNS], summary.result)
+    return Stream(tables(), ["file", *_VERDICT_COLUMNS], summary.result, files)

@@ -95,5 +95,8 @@ def _stream(
         return {"packets": tally.packets, "skipped_packets": dict(tally.skipped)}
 
     return Stream(
-        prefetched(tables()) if all(file.kind for file in files) else tables(), columns, summary
+        prefetched(tables()) if all(file.kind for file in files) else tables(),
+        columns,
+        summary,
+        files,
     )
