@@ -95,7 +95,7 @@ def test_http_host(request_, name):
     assert names(conversation(request_)) == [name]
 
 
-def initial(version, number, frames, first_id=bytes.fromhex("8394c8f03e515708")):
+def initial(version, number, frames, first_id=b"\x83\x94\xc8\xf0\x3e\x51\x57\x08"):
     """A client's Initial packet, by RFC 9001 and RFC 9369."""
     salt, prefix = (
         ("38762cf7f55934b34d179ae6a4c80cadccbb7f0a", b"quic ")

@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -113,7 +114,7 @@ def test_a_prepared_data_set_trains_the_same_model(apps, tmp_path):
     assert prepared["rows"] == sum(prepared["classes"].values()) == sum(apps["rows"].values())
     again = run_json("train", tmp_path / "set", "-o", tmp_path / "m")
     versions = [
-        json.loads(open(f"{result['model']}/model.json").read())["version"]
+        json.loads(Path(result["model"], "model.json").read_text())["version"]
         for result in (apps, again)
     ]
     assert (
@@ -186,7 +187,7 @@ def test_an_interrupted_prepare_goes_on_from_its_finished_files(tmp_path):
     last.write_bytes(wire.pcap([]) + b"\xff" * 16)
     with pytest.raises(InputError, match="web-5"):
         flowsift.prepare(source, tmp_path / "set")
-    with pytest.raises(InputError):
+    with pytest.raises(InputError, match="unfinished"):
         flowsift.read(tmp_path / "set")
     last.write_bytes(good)
     assert flowsift.prepare(source, tmp_path / "set")["resumed"] == 29

@@ -46,10 +46,8 @@ def connected() -> Iterator["Capacity"]:
         yield Capacity.now()
         return
     with ExitStack() as stack:
-        stack.enter_context(
-            redirect_stdout(sys.stderr)
-        )  # Ray prints; standard output is for results
-        (_join if is_configured() else _start)(stack)
+        with redirect_stdout(sys.stderr):  # Ray prints, and standard output is for results
+            (_join if is_configured() else _start)(stack)
         yield Capacity.now()
 
 

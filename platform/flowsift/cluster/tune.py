@@ -5,9 +5,11 @@ import functools
 import json
 import logging
 import os
+import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from dataclasses import asdict
 from typing import Any
 from unittest import mock
@@ -61,6 +63,7 @@ def run_trials(
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     with (
         tempfile.TemporaryDirectory() as scratch,
+        redirect_stdout(sys.stderr),
         mock.patch.dict(os.environ, _TUNE | {"TUNE_MAX_PENDING_TRIALS_PG": str(together)}),
     ):
         tune.Tuner(

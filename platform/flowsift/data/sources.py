@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Literal
 
 from flowsift.capture.containers import is_capture
@@ -18,6 +19,7 @@ Sources = PathLike | Sequence[PathLike]
 _COMPRESSED = r"(\.(gz|xz|bz2|zst|zstd))?$"
 _CAPTURE_NAME = re.compile(rf"(?i)\.(pcap|pcapng|cap|snoop){_COMPRESSED}")
 _TABLE_NAME = re.compile(rf"(?i)\.(csv|tsv|parquet|pq){_COMPRESSED}")
+_SHARD_NAME = re.compile(r"shards/[0-9a-f]{20}-\d+\.parquet")
 
 log = logging.getLogger(__name__)
 
@@ -76,6 +78,8 @@ def _in_folder(folder: Location) -> list[SourceFile]:
     if manifest_of(folder, "dataset").exists():
         return [SourceFile(folder, "dataset")]
     paths = [path for path in folder.files() if not path.startswith("__MACOSX/")]
+    if any(_SHARD_NAME.fullmatch(path) for path in paths):
+        raise InputError(f"{folder}: this data set is unfinished. Run the same `prepare` again.")
     kinds = {path: _kind(folder / path) for path in paths}
     # Tables beside captures are usually notes on them, such as a list of files.
     wanted = next((kind for kind in ("capture", "idx", "table") if kind in kinds.values()), None)
@@ -99,7 +103,7 @@ def _in_folder(folder: Location) -> list[SourceFile]:
         )
     # The labels are the first folders at which the paths part.
     parts = [[folder.base_name, *path.split("/")[:-1]] for path in chosen]
-    shared = len(os.path.commonprefix(parts))
+    shared = len(list(takewhile(lambda names: len(set(names)) == 1, zip(*parts, strict=False))))
     depth = shared if any(len(each) > shared for each in parts) else min(shared - 1, 1)
     labels = [each[depth] if len(each) > depth else "" for each in parts]
     return [

@@ -1,0 +1,152 @@
+"""The ensemble beside XGBoost on the same folds, with its ablation and its harder cases."""
+
+import time
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+from common import DATA, captures, fastest, report, run_parts
+
+from flowsift.arrays import to_arrow, to_numpy
+from flowsift.config import load_config
+from flowsift.data.dataset import Dataset
+from flowsift.data.labelled import Census
+from flowsift.data.partition import around, grouping_of
+from flowsift.data.splits import fold_numbers
+from flowsift.data.views import Sessions
+from flowsift.ensemble.novelty import SessionNovelty
+from flowsift.evaluation.baselines import Baseline
+from flowsift.evaluation.contestants import study_contestants
+from flowsift.evaluation.outcome import Outcome
+from flowsift.learning import Runtime, learn
+from flowsift.workflows.loading import load
+
+SEEDS = range(3)
+CONFIG = load_config()
+OLD, NEW, MISC = (captures(f"but-android/{name}") for name in ("android71", "android81", "misc"))
+# These need no trees of their own, so the default's are reused.
+CHEAP_VARIANTS = [
+    each for each in study_contestants("ablation", CONFIG, ()) if each.config.mask == CONFIG.mask
+][1:-1]
+
+
+def measure(name, train, parts, results):
+    start = time.perf_counter()
+    model = train()
+    seconds = time.perf_counter() - start
+    summary = Outcome.of(name, model.predict, parts.learn.classes, parts.test, seconds).summary()
+    summary["us_per_row"] = fastest(lambda: model.predict(parts.test.table)) * 1e6 / len(parts.test)
+    results.setdefault(name, []).append(summary)
+    return model
+
+
+def show(title, results):
+    means = {}
+    for name, own in results.items():
+        means[name] = {key: np.mean([each[key] for each in own]) for key in own[0]}
+        spread = np.std([each["accuracy"] for each in own], ddof=1) if len(own) > 1 else 0
+        report(f"{title}, {name}", {key: round(float(value), 4) for key, value in (means[name] | {"sd": spread}).items()})
+    return means
+
+
+def five_folds(title, source, margin):
+    """Each fold is trained with another seed."""
+    data, results = load(source, CONFIG).data, {}
+    grouping = grouping_of(data, "auto")
+    folds = fold_numbers(data.labels, grouping.groups, 5, 0)
+    for fold in range(5):
+        config, runtime = CONFIG.updated({"seed": fold}), Runtime()
+        parts = around(data, grouping, folds != fold, data[folds == fold], config, Census())
+        variants = {"default": config} | {each.name: each.config.updated({"seed": fold}) for each in CHEAP_VARIANTS}
+        for name, own in variants.items():
+            measure(name, partial(learn, parts, own, runtime), parts, results)
+        measure("xgboost", partial(Baseline("xgboost", config).fit, parts.learn), parts, results)
+    means = show(title, results)
+    ours, trees = means["default"], means["xgboost"]
+    report(f"{title}, points above XGBoost", 100 * (ours["accuracy"] - trees["accuracy"]), at_least=margin)
+    report(f"{title}, times as fast", trees["us_per_row"] / ours["us_per_row"], at_least=1)
+
+
+def iscx():
+    five_folds("ISCX", DATA / "captures/iscx-vpn2016-refined", 1)
+
+
+def iot():
+    five_folds("IoT", captures("iot-sentinel/iot-sentinel"), 1)
+
+
+def android():
+    loaded, results, harder = load(OLD, CONFIG, NEW), {}, {}
+    for seed in SEEDS:
+        loaded.config = config = CONFIG.updated({"seed": seed})
+        parts = loaded.split(NEW)
+        variants = {name: load_config(name, seed=seed) for name in ("fast", "accurate")}
+        variants |= {each.name: each.config for each in study_contestants("ablation", config, ())[:-1]}
+        for name, own in variants.items():
+            model = measure(name, partial(learn, parts, own), parts, results)
+            if name == "default":
+                for case, table in partial_views(parts.test.table).items():
+                    harder.setdefault(case, []).append((model.predict(table).labels == parts.test.labels).mean())
+        measure("xgboost", partial(Baseline("xgboost", config).fit, parts.learn), parts, results)
+    means = show("Android 7.1 to 8.1", results)
+    report("default", means["default"]["accuracy"], at_least=0.94)
+    report("name hidden", means["name hidden"]["accuracy"], at_least=0.88)
+    report("with part of each session", {case: round(float(np.mean(own)), 3) for case, own in harder.items()})
+
+
+def partial_views(table):
+    """The sessions as they would be had the capture been cut, started late or stopped early."""
+    sizes, payload, length = (to_numpy(table[name]) for name in ("sizes", "payload", "payload_length"))
+
+    def changed(sizes, payload, length, named=True):
+        views = {"sizes": sizes, "payload": payload * (np.arange(784) < length[:, None]), "payload_length": length.astype(np.int32)}
+        views["gaps"] = to_numpy(table["gaps"]) * (sizes != 0)
+        columns = dict(zip(table.column_names, table.columns, strict=True)) | {name: to_arrow(view) for name, view in views.items()}
+        return pa.table(columns | ({} if named else {"server_name": pa.array([""] * len(table))}))
+
+    cases = {"headers only": changed(sizes, payload, length * 0, named=False)}
+    # Without its first eight packets a session is ciphertext, which the masks would blank.
+    late = np.where(sizes[:, 8:9] != 0, np.pad(sizes[:, 8:], ((0, 0), (0, 8))), sizes)
+    cases["mid-stream"] = changed(late, payload, length * 0, named=False)
+    for count in (1, 2, 4, 8, 16):
+        first = sizes * (np.arange(30) < count)
+        cases[f"first {count}"] = changed(first, payload, np.minimum(length, abs(first).sum(axis=1)))
+    return cases
+
+
+def paper():
+    loaded = load([OLD, NEW], load_config("paper"))
+    parts, results = loaded.split(None), {}
+    model = measure("paper", lambda: learn(parts, loaded.config), parts, results)
+    show("Android", results)
+    report("shares", model.facts["shares"])
+    sessions = model.inputs(loaded.data.table)
+    alone = {name: fastest(lambda each=each: each.scores(sessions), 2) for name, each in model.ensemble.members.items()}
+    routed = fastest(lambda: model.ensemble.predict(sessions), 2)
+    report("µs a row alone", {name: round(seconds * 1e6 / len(sessions)) for name, seconds in alone.items()})
+    report("times as fast as its slowest expert", max(alone.values()) / routed, at_least=2.7)
+    report("times as fast as all five", sum(alone.values()) / routed, at_least=5)
+
+
+def flagged(known: Dataset, strangers: Dataset):
+    """The share of strangers that a model of the known rows flags."""
+    own, other = (Sessions.from_table(each.table, CONFIG.mask, heads=False) for each in (known, strangers))
+    known = known.renamed(known.classes, known.labels)
+    novelty = SessionNovelty.fit(own, known.labels, grouping_of(known, "auto").groups, 0.05, 0)
+    return float(novelty.is_unknown(other, np.zeros(len(other), int)).mean())
+
+
+def unknown():
+    old, new, both = (load(source, CONFIG).data for source in (OLD, NEW, [OLD, NEW]))
+    misc = load([each for each in MISC.iterdir() if each.name != "seznam"], CONFIG).data
+    report("other Android apps flagged", flagged(both, misc), at_least=0.85)
+    report("the same apps on 8.1 flagged", flagged(old, new), at_most=0.1)
+    devices, shares = load(captures("iot-sentinel/iot-sentinel"), CONFIG).data, []
+    for seed in range(6):
+        out = np.isin(devices.labels, np.random.default_rng(seed).choice(31, 6, replace=False))
+        shares.append(flagged(devices[~out], devices[out]))
+    report(f"six IoT devices left out {np.round(shares, 2)}", float(np.mean(shares)), at_least=0.8)
+
+
+if __name__ == "__main__":
+    run_parts(android, unknown, iscx, iot, paper)
