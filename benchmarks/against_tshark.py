@@ -4,9 +4,8 @@ import logging
 import subprocess
 from collections import Counter, defaultdict
 
-from common import DATA, captures, report
-
 import flowsift
+from common import DATA, captures, report
 
 FIELDS = (
     *("frame.protocols", "ip.src", "ip.dst", "ipv6.src", "ipv6.dst"),
@@ -28,13 +27,20 @@ def from_tshark(lines):
         if len(cells) < len(FIELDS) or not transports or {"icmp", "icmpv6"} & set(layers):
             continue
         is_tcp, innermost = layers[transports[-1]] == "tcp", [cell.split(",")[-1] for cell in cells]
-        is_ipv4 = [layer for layer in layers[: transports[-1]] if layer in ("ip", "ipv6")][-1:] == ["ip"]
-        hosts, ports = innermost[1:3] if is_ipv4 else innermost[3:5], innermost[5:7] if is_tcp else innermost[7:9]
+        is_ipv4 = [layer for layer in layers[: transports[-1]] if layer in ("ip", "ipv6")][-1:] == [
+            "ip"
+        ]
+        hosts, ports = (
+            innermost[1:3] if is_ipv4 else innermost[3:5],
+            innermost[5:7] if is_tcp else innermost[7:9],
+        )
         if all(ports):
             own = found[6 if is_tcp else 17, frozenset(zip(hosts, map(int, ports), strict=True))]
             host = cells[13] if cells[13].endswith("]") else cells[13].rsplit(":", 1)[0]
             own["packets"] += 1
-            own["names"] |= set(",".join([*cells[10:13], host.strip("[]") * is_tcp]).lower().split(","))
+            own["names"] |= set(
+                ",".join([*cells[10:13], host.strip("[]") * is_tcp]).lower().split(",")
+            )
             own["streams"].add(cells[9])
             own["ids"].add(cells[14])
     return found
@@ -43,7 +49,9 @@ def from_tshark(lines):
 def from_flowsift(file):
     found = conversations()
     for row in flowsift.sessions(file).itertuples():
-        own = found[row.protocol, frozenset([(row.src_ip, row.src_port), (row.dst_ip, row.dst_port)])]
+        own = found[
+            row.protocol, frozenset([(row.src_ip, row.src_port), (row.dst_ip, row.dst_port)])
+        ]
         own["packets"] += row.fwd_packets + row.bwd_packets
         own["names"].add(row.server_name)
         own["streams"].add(row.Index)
@@ -78,7 +86,9 @@ def main():
         folder = captures(f"{archive.parent.name}/{archive.name.removesuffix('.tar.xz')}")
         for file in sorted(path for path in folder.rglob("*") if path.is_file()):
             ours, theirs = from_flowsift(file), from_tshark(tshark_lines(file))
-            found = Counter(name for key in {*ours, *theirs} for name in differences(key, ours, theirs))
+            found = Counter(
+                name for key in {*ours, *theirs} for name in differences(key, ours, theirs)
+            )
             totals.update(found, files=1, conversations=len({*ours, *theirs}))
             totals["named by tshark"] += sum(bool(each["names"] - {""}) for each in theirs.values())
             if found:

@@ -6,10 +6,9 @@ import time
 
 import numpy as np
 import torch
-from common import DATA, FLOWSIFT, SCRATCH, fastest, peer_python, report, run_parts, whole_command
-from inputs import corrected_flows, paper_sized
 
 import flowsift
+from common import DATA, FLOWSIFT, SCRATCH, fastest, peer_python, report, run_parts, whole_command
 from flowsift.cluster.connection import connected
 from flowsift.config import load_config
 from flowsift.data.features import feature_matrix
@@ -19,6 +18,7 @@ from flowsift.evaluation.outcome import Outcome
 from flowsift.learning import Runtime, learn
 from flowsift.workflows.loading import load
 from flowsift.workflows.models import open_model
+from inputs import corrected_flows, paper_sized
 
 UNTUNED = {"elm.swarm.particles": 1, "elm.swarm.iterations": 0, "elm.polish_steps": 0}
 TASKS = {
@@ -52,8 +52,12 @@ def scores():
             loaded.config = config = loaded.config.updated({"seed": seed})
             parts, runtime = loaded.split(None), Runtime()
             variants = {"default": {}, "swarm alone": {"elm.polish_steps": 0}, "untuned": UNTUNED}
-            models = {name: learn(parts, config.updated(each), runtime) for name, each in variants.items()}
-            for name, model in (models | {"xgboost": Baseline("xgboost", config).fit(parts.learn)}).items():
+            models = {
+                name: learn(parts, config.updated(each), runtime) for name, each in variants.items()
+            }
+            for name, model in (
+                models | {"xgboost": Baseline("xgboost", config).fit(parts.learn)}
+            ).items():
                 outcome = Outcome.of(name, model.predict, parts.learn.classes, parts.test, 0)
                 results.setdefault(name, []).append(outcome.summary())
         for name, own in results.items():
@@ -61,7 +65,10 @@ def scores():
                 values = np.array([each[key] for each in own])
                 goal = target if (name, key) == ("default", metric) else None
                 report(f"{task}, {name}, {key} {values.round(5)}", values.mean(), at_least=goal)
-        report(f"{task}, calibration error", max(each["calibration_error"] for each in results["default"]))
+        report(
+            f"{task}, calibration error",
+            max(each["calibration_error"] for each in results["default"]),
+        )
 
 
 def speed():
@@ -71,27 +78,41 @@ def speed():
     loaded = load(table, load_config())
     parts, ours = loaded.split(None), open_model(model)
     trees = Baseline("xgboost", loaded.config).fit(parts.learn)
-    own, theirs = (fastest(lambda each=each: each.predict(loaded.data.table)) for each in (ours, trees))
-    report("prediction, µs a row: ours and XGBoost's", np.round([own * 1e6 / 225_709, theirs * 1e6 / 225_709], 3))
+    own, theirs = (
+        fastest(lambda each=each: each.predict(loaded.data.table)) for each in (ours, trees)
+    )
+    report(
+        "prediction, µs a row: ours and XGBoost's",
+        np.round([own * 1e6 / 225_709, theirs * 1e6 / 225_709], 3),
+    )
     report("prediction, times as fast as XGBoost", theirs / own, at_least=5)
 
 
 def particles():
     random = np.random.default_rng(0)
     inputs = random.random((203_138, 52), np.float32)
-    objective = Objective(inputs, inputs[:, :1].round(), np.ones(len(inputs), np.float32), 117, True, None)
+    objective = Objective(
+        inputs, inputs[:, :1].round(), np.ones(len(inputs), np.float32), 117, True, None
+    )
     swarm, scorer = objective.start(100, random), Scorer(objective)
-    rows, weights, out = torch.tensor(inputs[:, :51]), torch.randn(51, 117), torch.empty(203_138, 117)
+    rows, weights, out = (
+        torch.tensor(inputs[:, :51]),
+        torch.randn(51, 117),
+        torch.empty(203_138, 117),
+    )
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
-    bare, own = fastest(lambda: torch.mm(rows, weights, out=out)), fastest(lambda: scorer(swarm[:1]))
+    bare, own = (
+        fastest(lambda: torch.mm(rows, weights, out=out)),
+        fastest(lambda: scorer(swarm[:1])),
+    )
     torch.set_num_threads(threads)
     report(f"a particle ({own * 1e3:.1f} ms), times its bare product", own / bare, at_most=1.5)
     with connected():
         from flowsift.cluster.swarm import task_scorer
 
         scorers = (task_scorer(objective, tasks=tasks, retries=0) for tasks in (1, 2))
-        one, two = (fastest(lambda score=score: score(swarm), runs=3) for score in scorers)
+        one, two = (fastest(lambda score=score: score(swarm), runs=5) for score in scorers)
     report("100 particles, two workers against one", one / two, at_least=1.7)
 
 
@@ -100,10 +121,24 @@ def intelelm():
     loaded = load(paper_sized(), load_config())
     parts, start = loaded.split(None), time.perf_counter()
     model = learn(parts, loaded.config)
-    seconds, accuracy = time.perf_counter() - start, (model.predict(parts.test.table).labels == parts.test.labels).mean()
-    train, test = (model.elm.scale(feature_matrix(each.table, model.columns)).T for each in (parts.learn, parts.test))
-    np.savez(SCRATCH / "rows.npz", train=train, test=test, labels=parts.learn.labels, truth=parts.test.labels)
-    output = subprocess.check_output([peer_python(), "-c", INTELELM, SCRATCH / "rows.npz"], text=True)
+    seconds, accuracy = (
+        time.perf_counter() - start,
+        (model.predict(parts.test.table).labels == parts.test.labels).mean(),
+    )
+    train, test = (
+        model.elm.scale(feature_matrix(each.table, model.columns)).T
+        for each in (parts.learn, parts.test)
+    )
+    np.savez(
+        SCRATCH / "rows.npz",
+        train=train,
+        test=test,
+        labels=parts.learn.labels,
+        truth=parts.test.labels,
+    )
+    output = subprocess.check_output(
+        [peer_python(), "-c", INTELELM, SCRATCH / "rows.npz"], text=True
+    )
     best, peer_seconds = json.loads(output.splitlines()[-1])
     report("IntelELM: best accuracy and s", (best, round(peer_seconds, 1)))
     report("default: accuracy and s", (float(accuracy), round(seconds, 1)))
@@ -114,7 +149,11 @@ def intelelm():
         model = learn(parts, loaded.config.updated(quick))
         seconds = time.perf_counter() - start
         if (model.predict(parts.test.table).labels == parts.test.labels).mean() >= best:
-            report(f"times as fast to its accuracy ({steps} steps, {seconds:.2f} s)", peer_seconds / seconds, at_least=10)
+            report(
+                f"times as fast to its accuracy ({steps} steps, {seconds:.2f} s)",
+                peer_seconds / seconds,
+                at_least=10,
+            )
             return
     report("its accuracy", "not reached by a short run")
 
@@ -122,20 +161,31 @@ def intelelm():
 def paper():
     """The published preset on DDoS against benign, then both presets on the later data sets."""
     settings = {"split.test": 0.1, "seed": 42}
-    result = flowsift.train(corrected_flows("BENIGN", "DDoS"), SCRATCH / "paper", config="paper", settings=settings)
+    result = flowsift.train(
+        corrected_flows("BENIGN", "DDoS"), SCRATCH / "paper", config="paper", settings=settings
+    )
     model = open_model(result["model"])
     found = {key: result[key] for key in ("accuracy", "us_per_row", "seconds", "rows")}
-    report("paper", found | {"features": len(model.columns), "converged": model.facts["swarm"]["converged_at"]})
+    report(
+        "paper",
+        found | {"features": len(model.columns), "converged": model.facts["swarm"]["converged_at"]},
+    )
     flows, binary = DATA / "flows", {"data.binary": True, "cluster.workers": 1}
     old = [flows / "cicids2017-sample", flows / "cicids2017-friday-attacks"]
-    later = {"IDS2018": [flows / "ids2018-sample"], "DDoS2019": [flows / "ddos2019-heads", flows / "ddos2019-dns"]}
+    later = {
+        "IDS2018": [flows / "ids2018-sample"],
+        "DDoS2019": [flows / "ddos2019-heads", flows / "ddos2019-dns"],
+    }
     for preset in ("default", "paper"):
         flowsift.train(old, SCRATCH / "2017", config=preset, settings=binary, test="none")
         for name, source in later.items():
             own = flowsift.train(source, SCRATCH / name, config=preset, settings=binary)
             moved = flowsift.evaluate(SCRATCH / "2017", source)["accuracy"]
             found = own["accuracy"], own["xgboost"]["accuracy"], own["rows"]["test"], moved
-            report(f"{preset} on {name}: accuracy, XGBoost's, test rows, transferred", np.round(found, 4))
+            report(
+                f"{preset} on {name}: accuracy, XGBoost's, test rows, transferred",
+                np.round(found, 4),
+            )
 
 
 if __name__ == "__main__":

@@ -5,8 +5,8 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
-from common import DATA, captures, fastest, report, run_parts
 
+from common import DATA, captures, fastest, report, run_parts
 from flowsift.arrays import to_arrow, to_numpy
 from flowsift.config import load_config
 from flowsift.data.dataset import Dataset
@@ -45,7 +45,10 @@ def show(title, results):
     for name, own in results.items():
         means[name] = {key: np.mean([each[key] for each in own]) for key in own[0]}
         spread = np.std([each["accuracy"] for each in own], ddof=1) if len(own) > 1 else 0
-        report(f"{title}, {name}", {key: round(float(value), 4) for key, value in (means[name] | {"sd": spread}).items()})
+        report(
+            f"{title}, {name}",
+            {key: round(float(value), 4) for key, value in (means[name] | {"sd": spread}).items()},
+        )
     return means
 
 
@@ -57,13 +60,19 @@ def five_folds(title, source, margin):
     for fold in range(5):
         config, runtime = CONFIG.updated({"seed": fold}), Runtime()
         parts = around(data, grouping, folds != fold, data[folds == fold], config, Census())
-        variants = {"default": config} | {each.name: each.config.updated({"seed": fold}) for each in CHEAP_VARIANTS}
+        variants = {"default": config} | {
+            each.name: each.config.updated({"seed": fold}) for each in CHEAP_VARIANTS
+        }
         for name, own in variants.items():
             measure(name, partial(learn, parts, own, runtime), parts, results)
         measure("xgboost", partial(Baseline("xgboost", config).fit, parts.learn), parts, results)
     means = show(title, results)
     ours, trees = means["default"], means["xgboost"]
-    report(f"{title}, points above XGBoost", 100 * (ours["accuracy"] - trees["accuracy"]), at_least=margin)
+    report(
+        f"{title}, points above XGBoost",
+        100 * (ours["accuracy"] - trees["accuracy"]),
+        at_least=margin,
+    )
     report(f"{title}, times as fast", trees["us_per_row"] / ours["us_per_row"], at_least=1)
 
 
@@ -81,27 +90,42 @@ def android():
         loaded.config = config = CONFIG.updated({"seed": seed})
         parts = loaded.split(NEW)
         variants = {name: load_config(name, seed=seed) for name in ("fast", "accurate")}
-        variants |= {each.name: each.config for each in study_contestants("ablation", config, ())[:-1]}
+        variants |= {
+            each.name: each.config for each in study_contestants("ablation", config, ())[:-1]
+        }
         for name, own in variants.items():
             model = measure(name, partial(learn, parts, own), parts, results)
             if name == "default":
                 for case, table in partial_views(parts.test.table).items():
-                    harder.setdefault(case, []).append((model.predict(table).labels == parts.test.labels).mean())
+                    harder.setdefault(case, []).append(
+                        (model.predict(table).labels == parts.test.labels).mean()
+                    )
         measure("xgboost", partial(Baseline("xgboost", config).fit, parts.learn), parts, results)
     means = show("Android 7.1 to 8.1", results)
     report("default", means["default"]["accuracy"], at_least=0.94)
     report("name hidden", means["name hidden"]["accuracy"], at_least=0.88)
-    report("with part of each session", {case: round(float(np.mean(own)), 3) for case, own in harder.items()})
+    report(
+        "with part of each session",
+        {case: round(float(np.mean(own)), 3) for case, own in harder.items()},
+    )
 
 
 def partial_views(table):
     """The sessions as they would be had the capture been cut, started late or stopped early."""
-    sizes, payload, length = (to_numpy(table[name]) for name in ("sizes", "payload", "payload_length"))
+    sizes, payload, length = (
+        to_numpy(table[name]) for name in ("sizes", "payload", "payload_length")
+    )
 
     def changed(sizes, payload, length, named=True):
-        views = {"sizes": sizes, "payload": payload * (np.arange(784) < length[:, None]), "payload_length": length.astype(np.int32)}
+        views = {
+            "sizes": sizes,
+            "payload": payload * (np.arange(784) < length[:, None]),
+            "payload_length": length.astype(np.int32),
+        }
         views["gaps"] = to_numpy(table["gaps"]) * (sizes != 0)
-        columns = dict(zip(table.column_names, table.columns, strict=True)) | {name: to_arrow(view) for name, view in views.items()}
+        columns = dict(zip(table.column_names, table.columns, strict=True)) | {
+            name: to_arrow(view) for name, view in views.items()
+        }
         return pa.table(columns | ({} if named else {"server_name": pa.array([""] * len(table))}))
 
     cases = {"headers only": changed(sizes, payload, length * 0, named=False)}
@@ -110,7 +134,9 @@ def partial_views(table):
     cases["mid-stream"] = changed(late, payload, length * 0, named=False)
     for count in (1, 2, 4, 8, 16):
         first = sizes * (np.arange(30) < count)
-        cases[f"first {count}"] = changed(first, payload, np.minimum(length, abs(first).sum(axis=1)))
+        cases[f"first {count}"] = changed(
+            first, payload, np.minimum(length, abs(first).sum(axis=1))
+        )
     return cases
 
 
@@ -121,16 +147,24 @@ def paper():
     show("Android", results)
     report("shares", model.facts["shares"])
     sessions = model.inputs(loaded.data.table)
-    alone = {name: fastest(lambda each=each: each.scores(sessions), 2) for name, each in model.ensemble.members.items()}
+    alone = {
+        name: fastest(lambda each=each: each.scores(sessions), 2)
+        for name, each in model.ensemble.members.items()
+    }
     routed = fastest(lambda: model.ensemble.predict(sessions), 2)
-    report("µs a row alone", {name: round(seconds * 1e6 / len(sessions)) for name, seconds in alone.items()})
+    report(
+        "µs a row alone",
+        {name: round(seconds * 1e6 / len(sessions)) for name, seconds in alone.items()},
+    )
     report("times as fast as its slowest expert", max(alone.values()) / routed, at_least=2.7)
     report("times as fast as all five", sum(alone.values()) / routed, at_least=5)
 
 
 def flagged(known: Dataset, strangers: Dataset):
     """The share of strangers that a model of the known rows flags."""
-    own, other = (Sessions.from_table(each.table, CONFIG.mask, heads=False) for each in (known, strangers))
+    own, other = (
+        Sessions.from_table(each.table, CONFIG.mask, heads=False) for each in (known, strangers)
+    )
     known = known.renamed(known.classes, known.labels)
     novelty = SessionNovelty.fit(own, known.labels, grouping_of(known, "auto").groups, 0.05, 0)
     return float(novelty.is_unknown(other, np.zeros(len(other), int)).mean())

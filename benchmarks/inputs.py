@@ -5,6 +5,7 @@ import struct
 import dpkt
 import numpy as np
 import pandas as pd
+
 from common import DATA, SCRATCH, captures
 
 _REPLAY_S = 60
@@ -27,9 +28,14 @@ def replayed(packets):
                     moved = bytearray(frame.ljust(34, b"\0"))
                     moved[27] ^= number & 255
                     moved[31] ^= number & 255
-                    frames.append((number % 30 + min(max((at - first) / span, 0), 0.999) * 30, moved))
+                    frames.append(
+                        (number % 30 + min(max((at - first) / span, 0), 0.999) * 30, moved)
+                    )
     frames.sort(key=lambda entry: entry[0])
-    records = [struct.pack("<4I", 0, int(at % 1 * 1e6), len(frame), len(frame)) + frame for at, frame in frames]
+    records = [
+        struct.pack("<4I", 0, int(at % 1 * 1e6), len(frame), len(frame)) + frame
+        for at, frame in frames
+    ]
     ends = np.cumsum([len(record) for record in records])
     starts, seconds = np.r_[0, ends[:-1]], np.array([int(at) for at, _ in frames])
     with file.open("wb") as out:
@@ -48,13 +54,17 @@ def synthetic(packets, *, one_flow):
     """UDP packets of 100 bytes, a microsecond apart: each from a new source, or all from one."""
     file = SCRATCH / f"{'flow' if one_flow else 'flood'}-{packets}.pcap"
     if not file.exists():
-        head = struct.pack(">BBHHHBBHIIHHHH", 0x45, 0, 128, 0, 0, 64, 17, 0, 1 << 28, 1, 5000, 80, 108, 0)
+        head = struct.pack(
+            ">BBHHHBBHIIHHHH", 0x45, 0, 128, 0, 0, 64, 17, 0, 1 << 28, 1, 5000, 80, 108, 0
+        )
         record = np.frombuffer(struct.pack("<4I", 0, 0, 128, 128) + head + bytes(100), np.uint8)
         rows, numbers = np.tile(record, (packets, 1)), np.arange(packets)
         rows[:, :8] = np.c_[divmod(numbers + 17 * 10**14, 10**6)].astype("<u4").view(np.uint8)
         if not one_flow:
             rows[:, 28:32] = (numbers[:, None] + (1 << 28)).astype(">u4").view(np.uint8)
-        file.write_bytes(struct.pack("<IHHiIII", 0xA1B2C3D4, 2, 4, 0, 0, 262144, 101) + rows.tobytes())
+        file.write_bytes(
+            struct.pack("<IHHiIII", 0xA1B2C3D4, 2, 4, 0, 0, 262144, 101) + rows.tobytes()
+        )
     return file
 
 
@@ -73,9 +83,14 @@ def paper_sized(rows=225_709):
         dialect, random = DIALECTS["cicids2017"], np.random.default_rng(0)
         real = pd.concat(map(pd.read_csv, corrected_flows("BENIGN", "DDoS")))
         real = real.sample(rows, replace=True, random_state=0, ignore_index=True)
-        table = pd.DataFrame({text: real[dialect.meaning(name)] for name, text in dialect.spellings.items()})
+        table = pd.DataFrame(
+            {text: real[dialect.meaning(name)] for name, text in dialect.spellings.items()}
+        )
         timing = [name for name in table if "IAT" in name or "Duration" in name]
         table[timing] = (table[timing] * random.uniform(0.9, 1.1, (rows, len(timing)))).round()
-        extra = {"Destination Port": real["Dst Port"], "Fwd Header Length.1": real["Fwd Header Length"]}
+        extra = {
+            "Destination Port": real["Dst Port"],
+            "Fwd Header Length.1": real["Fwd Header Length"],
+        }
         table.assign(**extra, Label=real["Label"]).to_csv(file, index=False, float_format="%.9g")
     return file

@@ -34,7 +34,11 @@ def growth():
             )
             title = f"{command} on {name}, 0.6 and 6 million"
             report(f"{title}: {small:.2f} and {large:.2f} s; ratio", large / small, at_most=10)
-            report(f"{title}: {small_mb:.0f} and {large_mb:.0f} MB; ratio", large_mb / small_mb, at_most=1.5)
+            report(
+                f"{title}: {small_mb:.0f} and {large_mb:.0f} MB; ratio",
+                large_mb / small_mb,
+                at_most=1.5,
+            )
 
 
 if __name__ == "__main__":

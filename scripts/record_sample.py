@@ -31,10 +31,13 @@ HOSTS = ("www.shop.test", "static.shop.test", "news.portal.test", "api.portal.te
 dice = random.Random(0)
 
 CONFIGS = {
-    "nginx.conf": """daemon off; user root; pid nginx.pid; error_log /dev/null; events { worker_connections 2048; }
+    "nginx.conf": """daemon off; user root; pid nginx.pid; error_log /dev/null;
+        events { worker_connections 2048; }
         http { access_log off; server { listen 80; listen 443 ssl http2; root www;
         ssl_certificate tls.crt; ssl_certificate_key tls.key; } }""",
-    "sshd.conf": "HostKey {work}/host\nAuthorizedKeysFile {work}/user.pub\nStrictModes no\nPidFile none\n",
+    "sshd.conf": (
+        "HostKey {work}/host\nAuthorizedKeysFile {work}/user.pub\nStrictModes no\nPidFile none\n"
+    ),
     "rsyncd.conf": "use chroot = no\nuid = root\n[files]\npath = {work}/www\n",
 }
 SERVERS = (
@@ -56,14 +59,16 @@ def web():
     host = dice.choice(HOSTS)
     pages = " ".join(f"https://{host}/{dice.randrange(20)}" for _ in range(dice.randint(1, 3)))
     run(
-        f"curl -sk --noproxy '*' {dice.choice(['--http1.1', '--http2'])} --resolve {host}:443:127.0.0.1 {pages}"
+        f"curl -sk --noproxy '*' {dice.choice(['--http1.1', '--http2'])} --resolve"
+        f" {host}:443:127.0.0.1 {pages}"
     )
 
 
 def ssh():
     command = dice.choice(["true", "ls /", "seq 300", "date", "df"])
     run(
-        f"ssh -F none -i user -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null 127.0.0.1 {command}"
+        "ssh -F none -i user -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null 127.0.0.1"
+        f" {command}"
     )
 
 
@@ -78,14 +83,16 @@ def database():
 def messaging():
     topic = f"home/{dice.choice(['hall', 'attic', 'garden'])}/temperature"
     run(
-        f"mosquitto_pub -h 127.0.0.1 -q {dice.randrange(3)} -t {topic} -m {dice.uniform(5, 30):.1f} --repeat {dice.randint(1, 4)}"
+        f"mosquitto_pub -h 127.0.0.1 -q {dice.randrange(3)} -t {topic} -m {dice.uniform(5, 30):.1f}"
+        f" --repeat {dice.randint(1, 4)}"
     )
 
 
 def audio_stream():
     codec, port = dice.choice(["libopus", "pcm_mulaw -ar 8000"]), 2 * dice.randrange(8000, 9000)
     run(
-        f"ffmpeg -re -f lavfi -i sine={dice.randrange(200, 900)}:d={dice.uniform(0.3, 0.6):.2f} -c:a {codec} -f rtp rtp://127.0.0.1:{port}?rtcpport=5005&localrtcpport=5007"
+        f"ffmpeg -re -f lavfi -i sine={dice.randrange(200, 900)}:d={dice.uniform(0.3, 0.6):.2f}"
+        f" -c:a {codec} -f rtp rtp://127.0.0.1:{port}?rtcpport=5005&localrtcpport=5007"
     )
 
 
@@ -157,7 +164,8 @@ def start_servers(stack, work):
         raise SystemExit("Run this in a network namespace of its own; see the top of the file.")
     run("ip link set lo up mtu 1500 gso_max_segs 1")
     run(
-        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=sample.test -keyout tls.key -out tls.crt"
+        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=sample.test"
+        " -keyout tls.key -out tls.crt"
     )
     for key in ("host", "user"):
         run(f"ssh-keygen -t ed25519 -N '' -C sample -f {key}")

@@ -1,6 +1,6 @@
 """Feeds damaged captures to the readers, the masks and the experts' features.
 
-    NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=/tmp/checked python tests/fuzz_captures.py ROUNDS [CAPTURE...]
+    NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=/tmp/b python tests/fuzz_captures.py ROUNDS [CAPTURE...]
 
 numba's cache ignores the first setting, hence the second. A plain error is a pass.
 """

@@ -71,7 +71,7 @@ def ethernet(packet):
 
 
 def conversation(*payloads, client=CLIENT, server=SERVER, ports=(40000, 443), isn=1000, close=True):
-    """A TCP connection as IP packets. Payloads alternate, the client's first; a list is several segments."""
+    """A TCP connection as IP packets. Payloads alternate; a list is several segments."""
     ends, sent = [(client, ports[0]), (server, ports[1])], [isn, 2 * isn + 7777]
 
     def send(side, flags, payload=b""):
@@ -92,7 +92,7 @@ def conversation(*payloads, client=CLIENT, server=SERVER, ports=(40000, 443), is
 
 
 def timed(frames):
-    """Microseconds and frame. A bare frame follows the one before by a millisecond; a pair gives its seconds."""
+    """Microseconds and frame. Frames are 1 ms apart, unless given as (seconds, frame)."""
     now = START * 10**6
     for frame in frames:
         now, frame = (

@@ -22,8 +22,9 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
-    "Client", "Config", "EnsembleClassifier", "InputError", "PsoElmClassifier", "classify", "compare", "demo",
-    "evaluate", "flows", "prepare", "read", "register", "serve", "sessions", "train", "tune", "ui",
+    "Client", "Config", "EnsembleClassifier", "InputError", "PsoElmClassifier", "classify",
+    "compare", "demo", "evaluate", "flows", "prepare", "read", "register", "serve", "sessions",
+    "train", "tune", "ui",
 ]  # fmt: skip
 
 # Imported on first use, so that a command loads only what it needs.

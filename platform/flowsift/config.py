@@ -280,7 +280,7 @@ def read_yaml(file: Location) -> dict[str, Any]:
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested settings under dotted keys."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in tree.items():
         is_group = isinstance(value, Mapping)
         flat |= flatten(value, f"{prefix}{key}.") if is_group else {f"{prefix}{key}": value}

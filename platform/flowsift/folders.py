@@ -59,8 +59,8 @@ def read_manifest(folder: Location, kind: Kind) -> dict[str, Any]:
             raise ValueError(f"{file.base_name} is not flowsift's")
         if content["format_version"] > FORMAT_VERSIONS[kind]:
             raise InputError(
-                f"{folder}: this {kind} has format version {content['format_version']}, from a newer "
-                f"flowsift; this one reads up to {FORMAT_VERSIONS[kind]}. Upgrade flowsift."
+                f"{folder}: this {kind} has format version {content['format_version']}, from a"
+                f" newer flowsift; this one reads up to {FORMAT_VERSIONS[kind]}. Upgrade flowsift."
             )
         if any(
             name.startswith("/") or ".." in name.split("/") for name in content.get("files", ())

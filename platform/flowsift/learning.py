@@ -1,4 +1,4 @@
-"""From a partition's rows to a model, by either method. Where the heavy loops run is the caller's choice."""
+"""From a partition's rows to a model, by either method. The caller says where loops run."""
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
@@ -101,9 +101,10 @@ def _learn_ensemble(parts: Partition, config: Config, runtime: Runtime) -> tuple
         for number, route in enumerate(fitted.ensemble.routes)
     }
     facts = {"epochs": fitted.epochs, "shares": shares}
-    return SessionModel(
-        config, data.classes, facts, "", fitted.ensemble, novelty
-    ), fitted.validation
+    return (
+        SessionModel(config, data.classes, facts, "", fitted.ensemble, novelty),
+        fitted.validation,
+    )
 
 
 def _learn_elm(parts: Partition, config: Config, runtime: Runtime) -> tuple[Model, np.ndarray]:

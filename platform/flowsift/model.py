@@ -150,7 +150,8 @@ class SessionModel(Model[Sessions]):
     def check(self, rows: Rows) -> None:
         if rows.dialect:
             raise InputError(
-                f"{rows.table['file'][0]}: this is a flow table, but the model classifies the sessions of captures"
+                f"{rows.table['file'][0]}: this is a flow table, but the model classifies the"
+                " sessions of captures"
             )
 
     def inputs(self, table: pa.Table) -> Sessions:

@@ -57,7 +57,7 @@ class Packed:
         weights = Checkpoint(
             arrays | {f"novelty/{name}": value for name, value in vars(model.novelty).items()}, {}
         ).to_bytes()
-        unused = {
+        unused: dict[str, Any] = {
             "elm" if model.method == "ensemble" else "ensemble": True,
             "cluster": True,
             "data": _OF_THE_SOURCE,
@@ -117,8 +117,16 @@ class Packed:
                 self.manifest["version"],
             )
             if described["method"] == "elm":
-                layers = (stored.arrays[name] for name in ("scaling", "hidden", "output"))
-                elm = Elm(*layers, config.elm.scaling == "log", config.elm.activation == "sigmoid")
+                scaling, hidden, output = (
+                    stored.arrays[name] for name in ("scaling", "hidden", "output")
+                )
+                elm = Elm(
+                    scaling,
+                    hidden,
+                    output,
+                    config.elm.scaling == "log",
+                    config.elm.activation == "sigmoid",
+                )
                 return FlowModel(
                     *common,
                     elm,

@@ -110,7 +110,7 @@ class _Writer:
 
 
 def _as_text(column: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
-    """A spreadsheet would run a cell that starts like a formula, unless an apostrophe comes first."""
+    """A spreadsheet would run a cell that starts like a formula, but not after an apostrophe."""
     if column.type != pa.string():
         return column
     firsts, _ = factorize(pc.utf8_slice_codeunits(column, 0, 1))
@@ -119,9 +119,11 @@ def _as_text(column: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
     values, index = factorize(column)
     return pick(
         [
-            f"'{value}"
-            if value and value != STDIN and value.startswith(_FORMULA_STARTS)
-            else value or ""
+            (
+                f"'{value}"
+                if value and value != STDIN and value.startswith(_FORMULA_STARTS)
+                else value or ""
+            )
             for value in values
         ],
         index,

@@ -46,9 +46,10 @@ def fit_scales(scores: np.ndarray, labels: np.ndarray, prior: float = 1.0) -> np
         slope = np.exp(logs)
         slope[rows, labels] -= 1
         drift = np.log(scales / prior)
-        return -logs[rows, labels].sum() + drift @ drift, (scores * slope).sum(
-            (1, 2)
-        ) + 2 * drift / scales
+        return (
+            -logs[rows, labels].sum() + drift @ drift,
+            (scores * slope).sum((1, 2)) + 2 * drift / scales,
+        )
 
     start = np.full(len(scores), prior)
     return minimize(
@@ -63,7 +64,7 @@ def threads() -> int:
 
 
 def in_parallel(work: Callable[[slice], Part], rows: int, chunk: int) -> Sequence[Part]:
-    """`work` on each run of `chunk` rows. It should spend its time outside the interpreter's lock."""
+    """`work` on each run of `chunk` rows. It should mostly release the interpreter's lock."""
     parts = [slice(start, min(start + chunk, rows)) for start in range(0, max(rows, 1), chunk)]
     if len(parts) == 1 or threads() == 1:
         return [work(part) for part in parts]

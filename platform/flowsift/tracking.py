@@ -83,9 +83,7 @@ def _store() -> tuple[Any, str]:
 def flat_parameters(config: Config) -> dict[str, Any]:
     """The settings that matter to the method, under dotted names."""
     unused = {"elm"} if config.method == "ensemble" else {"ensemble", "mask", "refine"}
-    return flatten(
-        config.model_dump(exclude=dict.fromkeys(unused, True) | {"cluster": {"storage"}})
-    )
+    return flatten(config.model_dump(exclude={*unused, "cluster"}))
 
 
 @dataclass
@@ -95,8 +93,12 @@ class Run:
     _flushed_at: float = field(default_factory=time.monotonic)
 
     def log_parameters(self, parameters: Mapping[str, Any]) -> None:
+        """A run that is taken up again keeps the values that it has."""
+        logged, make = _store()[0].get_run(self.id).data.params, _mlflow().entities.Param
         entries = [
-            _mlflow().entities.Param(name, str(value)[:6000]) for name, value in parameters.items()
+            make(name, str(value)[:6000])
+            for name, value in parameters.items()
+            if name not in logged
         ]
         _store()[0].log_batch(self.id, params=entries)
 

@@ -182,7 +182,8 @@ def _question(query: bytes, headers: dict[bytes, bytes], edition: Edition) -> Qu
     )
     if given:
         raise InputError(
-            f"unknown parameter '{min(given)}'. {suggestion(min(given), ('file', 'explain', 'row'))}"
+            f"unknown parameter '{min(given)}'."
+            f" {suggestion(min(given), ('file', 'explain', 'row'))}"
         )
     if explain not in ("true", "false", "1", "0") or (
         row is not None and not re.fullmatch(r"[1-9][0-9]{0,9}", row)

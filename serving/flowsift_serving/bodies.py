@@ -138,7 +138,7 @@ def _read(
 
 
 def _check_expansion(name: str, body: bytes, described: pa.Table, limits: Limits) -> None:
-    """Parquet stores a repeated text once, so its size on disk says little about its size in memory."""
+    """Parquet stores a repeated text once, so its size says little about the memory needed."""
     import pyarrow.compute as pc
     import pyarrow.parquet
 
@@ -161,13 +161,14 @@ _TEXT_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 
 
 def _arrow_table(name: str, body: bytes, limits: Limits) -> pa.Table:
-    """Only Arrow whose size in memory is its size on the wire: no compressed buffers or dictionaries."""
+    """Only Arrow whose size in memory is its size on the wire: no compression or dictionaries."""
     for message in pa.ipc.MessageReader.open_stream(pa.py_buffer(body)):
         if message.type == "dictionary" or (
             message.type == "record batch" and _is_compressed(message.metadata.to_pybytes())
         ):
             raise InputError(
-                f"{name}: send Arrow without dictionaries or compressed buffers; gzip the body instead"
+                f"{name}: send Arrow without dictionaries or compressed buffers; gzip the body"
+                " instead"
             )
     table = pa.ipc.open_stream(pa.py_buffer(body)).read_all()
     check_rows(name, len(table), limits.rows)

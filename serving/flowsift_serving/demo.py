@@ -30,7 +30,7 @@ log = logging.getLogger("flowsift")
 
 
 def demo(output: PathLike | None = None) -> dict[str, Any]:
-    """Train both methods on the bundled sample, serve them, and classify a new capture with each."""
+    """Train both methods on the sample, serve them, and classify a new capture with each."""
     os.environ.update(SERVE_ENVIRONMENT | dict(os.environ))  # Ray must start with it
     folder, models = Path(output or home() / "demo").absolute(), {}
     with connected():

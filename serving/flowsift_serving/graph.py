@@ -52,7 +52,7 @@ def application(config: ServerConfig) -> serve.Application:
     selectors = (
         {name: _split(name, config) for name in config.models} if config.layout == "split" else {}
     )
-    # Room above our own limit, so that a full server still answers health checks and refuses in JSON.
+    # Room above our own limit, so that a full server answers health checks and refuses in JSON.
     room = 2 * config.limits.queue + 64
     ingress = serve.deployment(
         Ingress,

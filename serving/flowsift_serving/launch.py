@@ -63,7 +63,8 @@ def running(config: ServerConfig, host: str = "127.0.0.1", port: int = 0) -> Ite
     """Yields the server's URL once its models answer."""
     if not is_loopback(host) and len(os.environ.get(TOKEN_VARIABLE, "")) < _SHORTEST_TOKEN:
         raise InputError(
-            f"to listen on {host}, set {TOKEN_VARIABLE} to a secret of {_SHORTEST_TOKEN} characters or more"
+            f"to listen on {host}, set {TOKEN_VARIABLE} to a secret of {_SHORTEST_TOKEN} characters"
+            " or more"
         )
     port = check_free(host, port)
     for name, source in config.models.items():  # a bad model is refused before Ray starts
@@ -78,7 +79,8 @@ def running(config: ServerConfig, host: str = "127.0.0.1", port: int = 0) -> Ite
 
         if config.experts.gpus > capacity.most_gpus:
             raise InputError(
-                f"experts.gpus={config.experts.gpus:g}, but this cluster can have at most {capacity.most_gpus:g} GPU(s)"
+                f"experts.gpus={config.experts.gpus:g}, but this cluster can have at most"
+                f" {capacity.most_gpus:g} GPU(s)"
             )
         logging.getLogger("ray.serve").setLevel(logging.ERROR)
         quiet = {"log_level": "ERROR", "enable_access_log": False}
@@ -108,7 +110,8 @@ def _named(models: Models) -> dict[str, str]:
     for name, model in pairs:
         if name in named or not name or "/" in name:
             raise InputError(
-                f"{model}: '{name}' cannot be its name, or is taken. Give it another, as NAME={model}"
+                f"{model}: '{name}' cannot be its name, or is taken. Give it another, as"
+                f" NAME={model}"
             )
         is_uri = is_tracked(model) or "://" in os.fspath(model)
         named[name] = os.fspath(model) if is_uri else Location.of(model).path

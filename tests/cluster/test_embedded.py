@@ -50,7 +50,8 @@ def test_two_workers_take_the_same_steps_as_one(capacity, sample_sessions, tmp_p
     )
     for first, second in zip(alone.facts["epochs"], together.facts["epochs"], strict=True):
         assert first == pytest.approx(second, rel=2e-3, abs=1e-5)
-    # Adam turns the rounding error of a gradient that is really 0 into a whole step, so a few weights may differ.
+    # Adam turns the rounding error of a gradient that is really 0 into a whole step,
+    # so a few weights may differ.
     differences = np.concatenate(
         [abs(value - together.arrays[name]).ravel() for name, value in alone.arrays.items()]
     )

@@ -23,11 +23,13 @@ flowsift.train(sys.argv[1], sys.argv[2] + "/swarm", settings=quick, test="none")
 print("swarm", max(used))
 time.sleep(1)
 used.clear()
-flowsift.tune(sys.argv[1], sys.argv[2] + "/search", trials=2, settings=[*quick, "elm.swarm.iterations=3", "cluster.gpus=0.25"], test="none")
+quick += ["elm.swarm.iterations=3", "cluster.gpus=0.25"]
+flowsift.tune(sys.argv[1], sys.argv[2] + "/search", trials=2, settings=quick, test="none")
 print("trials", max(used))
 time.sleep(1)
 used.clear()
-flowsift.train(sys.argv[3], sys.argv[2] + "/nets", settings=["ensemble.experts=[hast-1]", "ensemble.epochs=1"], test="none")
+quick = ["ensemble.experts=[hast-1]", "ensemble.epochs=1"]
+flowsift.train(sys.argv[3], sys.argv[2] + "/nets", settings=quick, test="none")
 print("workers", max(used))
 """
 

@@ -43,8 +43,14 @@ def site(tmp_path_factory):
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
     }
     servers = (
-        f"weed server -dir={folder} -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false -master.volumeSizeLimitMB=64 -s3 -s3.port={s3} -s3.port.grpc={free_port()}",
-        f"{sys.executable} -m mlflow server --backend-store-uri sqlite:///{folder}/m.db --port {tracker} --workers 1",
+        (
+            f"weed server -dir={folder} -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false"
+            f" -master.volumeSizeLimitMB=64 -s3 -s3.port={s3} -s3.port.grpc={free_port()}"
+        ),
+        (
+            f"{sys.executable} -m mlflow server --backend-store-uri sqlite:///{folder}/m.db --port"
+            f" {tracker} --workers 1"
+        ),
     )
     with ExitStack() as stack, pytest.MonkeyPatch.context() as patch:
         for name, value in environment.items():

@@ -48,8 +48,9 @@ def test_rules_by_address_port_and_time(tmp_path, method):
         *talk(103, "10.0.0.1", 25),
     )
     (tmp_path / "rules.csv").write_text(
-        "Label;Source IP;Destination Port;protocol;start;end\n"
-        "DDoS;172.16.0.0/24;80;tcp;2023-11-14T19:14:00-03:00;2023-11-14 22:20:00\n\nBENIGN;;22-24;;;\nBENIGN;;80;;;\n"
+        "Label;Source IP;Destination"
+        " Port;protocol;start;end\nDDoS;172.16.0.0/24;80;tcp;2023-11-14T19:14:00-03:00;2023-11-14"
+        " 22:20:00\n\nBENIGN;;22-24;;;\nBENIGN;;80;;;\n"
     )
     result = flowsift.prepare(
         tmp_path / "day.pcap",

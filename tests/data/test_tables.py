@@ -67,17 +67,19 @@ SAVED_AS = {
     "spaces after commas": CLEAN.replace(",", ", "),
     "trailing commas": CLEAN.replace("\n", ",\n"),
     "reordered": FRAME[sorted(FRAME)].to_csv(index=False),
-    "snake_case": FRAME.rename(columns=lambda name: re.sub(r"\W+", "_", name.lower())).to_csv(
-        index=False
+    "snake_case": (
+        FRAME.rename(columns=lambda name: re.sub(r"\W+", "_", name.lower())).to_csv(index=False)
     ),
     "doubled column": pd.concat([FRAME, FRAME["Fwd Header Length"]], axis=1).to_csv(index=False),
     "index column": FRAME.to_csv(),
-    "labels in other case": FRAME.assign(
-        Label=[
-            f" {label.title()} " if not row % 5 else label
-            for row, label in enumerate(FRAME["Label"])
-        ]
-    ).to_csv(index=False),
+    "labels in other case": (
+        FRAME.assign(
+            Label=[
+                f" {label.title()} " if not row % 5 else label
+                for row, label in enumerate(FRAME["Label"])
+            ]
+        ).to_csv(index=False)
+    ),
     "gzip": gzip.compress(CLEAN.encode()),
     "parquet": FRAME.to_parquet(),
 }
@@ -171,7 +173,10 @@ def test_a_model_takes_any_dialect_of_its_meter_and_names_other_differences():
     check("cicids2017", tables["corrected"], allow_other_meter=True)
     with pytest.raises(
         InputError,
-        match=r"from the corrected CICFlowMeter, but the model is from the original.*allow_other_meter",
+        match=(
+            r"from the corrected CICFlowMeter, but the model is from the"
+            r" original.*allow_other_meter"
+        ),
     ):
         check("cicids2017", tables["corrected"])
     with pytest.raises(InputError, match=r"missing columns.*'Flow Byts/s'"):

@@ -185,7 +185,8 @@ def test_a_full_queue_says_when_to_retry_and_stalled_clients_are_dropped(server)
         ]
         for each in stalled:
             each.sendall(
-                b"POST /v1/models/ddos/classify HTTP/1.1\r\nHost: localhost\r\nContent-Length: 999\r\n\r\n{"
+                b"POST /v1/models/ddos/classify HTTP/1.1\r\nHost: localhost\r\nContent-Length:"
+                b" 999\r\n\r\n{"
             )
         refusal = wait_for(
             lambda: (reply := post(server, "ddos", RECORDS[:1])).status_code == 503 and reply, 10

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import httpx
 import pandas as pd
 import pytest
 
@@ -17,9 +18,11 @@ from flowsift.errors import InputError
 from helpers import (
     QUICK_ELM,
     SAMPLE,
+    answers,
     as_options,
     command,
     family,
+    free_port,
     is_alive,
     kill_all,
     mlflow_runs,
@@ -303,3 +306,20 @@ def test_android_apps_across_an_upgrade(tmp_path):
     result = flowsift.train(old, tmp_path / "m", test=new)
     assert result["rows"]["test"] == 251 and result["accuracy"] >= 0.94
     assert flowsift.evaluate(tmp_path / "m", new)["unknown"]["false_alarms"] < 0.1
+
+
+def test_the_ui_serves_our_store_on_loopback_and_stops_cleanly(apps):
+    port = free_port()
+    process = subprocess.Popen(command("ui", "--port", port), stderr=subprocess.DEVNULL)
+    try:
+        wait_for(lambda: answers(f"http://127.0.0.1:{port}/"))
+        reply = httpx.get(
+            f"http://127.0.0.1:{port}/api/2.0/mlflow/runs/get", params={"run_id": apps["run_id"]}
+        )
+        assert reply.json()["run"]["info"]["status"] == "FINISHED"
+        assert run("ui", "--port", port).returncode == 2, "the port is taken"
+    finally:
+        started = family(process.pid)
+        process.send_signal(signal.SIGINT)
+        process.wait(30)
+    wait_for(lambda: not any(map(is_alive, started)), 5)

@@ -71,7 +71,8 @@ def test_a_killed_search_resumes_and_ends_with_the_number_asked_for(tmp_path):
 
 def test_two_objectives_give_a_front_and_any_setting_can_vary(tmp_path):
     (tmp_path / "space.yaml").write_text(
-        "speed: true\nsampler: grid\nparameters:\n  ensemble.experts: {choices: [[sizes], [ngrams+sizes]]}\n  capture.keep_headers: {choices: [false, true]}\n"
+        "speed: true\nsampler: grid\nparameters:\n  ensemble.experts: {choices: [[sizes],"
+        " [ngrams+sizes]]}\n  capture.keep_headers: {choices: [false, true]}\n"
     )
     result = flowsift.tune(
         SAMPLE / "apps",

@@ -7,6 +7,7 @@ import numpy as np
 from numba import njit
 
 Record = Any  # one element of a structured array, by reference
+wide: Any = np.int64  # in a kernel, arithmetic on bytes is unsigned until they are widened
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 

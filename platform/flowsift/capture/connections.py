@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from flowsift.capture.compiled import Record, kernel
+from flowsift.capture.compiled import Record, kernel, wide
 from flowsift.capture.record import ACK, FIN, RST, SECOND, SYN, TCP
 from flowsift.capture.segments import SIZED_PACKETS, add_payload, distance
 from flowsift.capture.table import CLOSED, FREE, LONE, OPEN, REPORTED, detach
@@ -51,7 +51,7 @@ def track(
     segments, blocks, spare_blocks = store
     late = 0
     for number in range(len(packets)):
-        slot, side, packet = slots[number], np.int64(sides[number]), packets[number]
+        slot, side, packet = slots[number], wide(sides[number]), packets[number]
         if slot < 0:
             continue
         session, state = sessions[slot], states[slot]
@@ -99,7 +99,7 @@ def _reopens(session: Record, side: int, packet: Record) -> bool:
     """Whether a SYN or SYN-ACK starts another connection on the same ports."""
     if _is_closed(session) and (session.count or session.fin[0] or session.fin[1]):
         return True
-    client, isn = (1 - side, packet.ack - 1) if packet.flags & ACK else (side, np.int64(packet.seq))
+    client, isn = (1 - side, packet.ack - 1) if packet.flags & ACK else (side, wide(packet.seq))
     if session.has_isn[client]:
         # A SYN-ACK may also acknowledge data sent with the SYN.
         return not 0 <= distance(session.isn[client], isn) <= (_WINDOW if packet.flags & ACK else 0)

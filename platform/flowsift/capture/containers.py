@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from flowsift.capture.compiled import Record, be16, be32, kernel, le16, le32
+from flowsift.capture.compiled import Record, be16, be32, kernel, le16, le32, wide
 from flowsift.capture.record import SECOND
 from flowsift.errors import InputError, LimitError
 
@@ -215,7 +215,7 @@ def _read_interface(data: np.ndarray, at: int, end: int, big: int, interface: Re
     while at + 8 <= end:
         code, length = _u16(data, at, big), _u16(data, at + 2, big)
         if code == 9:  # if_tsresol: a power of ten, or with the top bit of two
-            power = np.int64(data[at + 4])
+            power = wide(data[at + 4])
             interface.per_second = (
                 1 << min(power & 127, 62) if power > 127 else 10 ** min(power, 18)
             )

@@ -3,7 +3,7 @@
 import numpy as np
 
 from flowsift.capture import links
-from flowsift.capture.compiled import Record, be16, be32, be64, kernel
+from flowsift.capture.compiled import Record, be16, be32, be64, kernel, wide
 from flowsift.capture.record import (
     CUT,
     FRAGMENT,
@@ -69,7 +69,7 @@ def _decode(data: np.ndarray, packet: Record) -> int:
 def _ipv4(data: np.ndarray, at: int, end: int, wire: int, packet: Record) -> tuple[int, int, int]:
     if at + 20 > end:
         return CUT, at, wire
-    header, length = np.int64(data[at] & 15) * 4, be16(data, at + 2)
+    header, length = wide(data[at] & 15) * 4, be16(data, at + 2)
     if length:  # segmentation offload leaves it 0
         wire = min(wire, at + length)
     if data[at] >> 4 != 4 or header < 20 or at + header > wire:
@@ -112,7 +112,7 @@ def _extensions(
         if at + 8 > min(end, wire):
             return CUT, at, wire
         packet.protocol = data[at]
-        units = np.int64(data[at + 1])
+        units = wide(data[at + 1])
         length = 8 if kind == 44 else 4 * units + 8 if kind == 51 else 8 * units + 8
         if kind == 44 and be16(data, at + 2) & 0xFFF9:
             packet.seq, packet.flags = be16(data, at + 2) & 0xFFF8, data[at + 3] & 1

@@ -6,7 +6,17 @@ from functools import lru_cache
 
 import numpy as np
 
-from flowsift.capture.compiled import Record, be16, be32, constant, copy, kernel, lower, matches
+from flowsift.capture.compiled import (
+    Record,
+    be16,
+    be32,
+    constant,
+    copy,
+    kernel,
+    lower,
+    matches,
+    wide,
+)
 
 NAME_BYTES, ALPN_BYTES, OUTLINE_BYTES = 255, 127, 1024
 # The outline is what JA4 depends on: a transport letter, then big-endian words: the version, the
@@ -85,9 +95,9 @@ def read_client_hello(data: np.ndarray, at: int, end: int, transport: int, hello
         return
     stated_end = at + 4 + (be32(data, at) & 0xFFFFFF)
     end, version = min(end, stated_end), be16(data, at + 4)
-    at += 39 + np.int64(data[at + 38])
+    at += 39 + wide(data[at + 38])
     if transport == DTLS and at < end:
-        at += 1 + np.int64(data[at])  # the cookie
+        at += 1 + wide(data[at])  # the cookie
     if at + 2 > end or at + 3 + be16(data, at) > end:
         return
     hello.outline[0], hello.outline_length = transport, 7
@@ -95,7 +105,7 @@ def read_client_hello(data: np.ndarray, at: int, end: int, transport: int, hello
     for place in range(at + 2, at + 1 + be16(data, at), 2):
         ciphers += _append(hello, be16(data, place))
     at += 2 + be16(data, at)
-    at += 3 + np.int64(data[at])
+    at += 3 + wide(data[at])
     while at + 4 <= end and at + 4 + be16(data, at + 2) <= end:
         kind, body, at = be16(data, at), at + 4, at + 4 + be16(data, at + 2)
         extensions += _append(hello, kind)
@@ -136,7 +146,7 @@ def _sort_words(data: np.ndarray, at: int, count: int) -> None:
 def _read_alpn(data: np.ndarray, at: int, end: int, hello: Record) -> None:
     hello.alpn_length = 0
     while at < end:
-        length = np.int64(data[at])
+        length = wide(data[at])
         if at + 1 + length > end or hello.alpn_length + 1 + length > ALPN_BYTES:
             return
         copy(hello.alpn, hello.alpn_length, data, at, 1 + length)
@@ -204,7 +214,8 @@ def ja4(outline: bytes, alpn: bytes) -> str:
     protocol = ends.decode() if ends.isalnum() else ends.hex()[::3] or "00"
     hashed = _hex([kind for kind in extensions if kind not in (_SERVER_NAME, _ALPN)])
     return (
-        f"{chr(outline[0])}{_VERSIONS.get(version, '00')}{'d' if _SERVER_NAME in extensions else 'i'}"
+        f"{chr(outline[0])}{_VERSIONS.get(version, '00')}"
+        f"{'d' if _SERVER_NAME in extensions else 'i'}"
         f"{min(cipher_count, 99):02}{min(extension_count, 99):02}{protocol}"
         f"_{_digest(_hex(sorted(ciphers)))}"
         f"_{_digest(f'{hashed}_{_hex(signatures)}' if signatures else hashed)}"

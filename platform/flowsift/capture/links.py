@@ -6,7 +6,7 @@ below, or a packet status negated.
 
 import numpy as np
 
-from flowsift.capture.compiled import be16, be32, kernel, le16, le32
+from flowsift.capture.compiled import be16, be32, kernel, le16, le32, wide
 from flowsift.capture.record import CUT, ENCRYPTED, MALFORMED, NOT_IP, UNKNOWN_LINK
 
 IPV4, IPV6, ETHERNET, PPP, MPLS = 0x0800, 0x86DD, 0x6558, 0x880B, 0x8847
@@ -100,21 +100,21 @@ def udp_tunnel(
     if dst_port == _GENEVE_PORT and data[at] >> 6 == 0:
         inner = be16(data, at + 2)
         if inner == ETHERNET or inner == IPV4 or inner == IPV6:
-            return inner, at + 8 + 4 * np.int64(data[at] & 63)
+            return inner, at + 8 + 4 * wide(data[at] & 63)
     if (dst_port == _GTP_PORT or src_port == _GTP_PORT) and be16(data, at) & 0xF0FF == 0x30FF:
         after = at + (12 if data[at] & 7 else 8)
         while data[at] & 4 and after < end and data[after - 1] and data[after]:
-            after += 4 * np.int64(data[after])  # an extension header
+            after += 4 * wide(data[after])  # an extension header
         return ANY_IP, after
     if (dst_port == _TEREDO_PORT or src_port == _TEREDO_PORT) and data[at] >> 4 == 6:
         return IPV6, at
     if (dst_port == _CAPWAP_PORT or src_port == _CAPWAP_PORT) and data[at] == 0:
-        after = at + 4 * np.int64(data[at + 1] >> 3)
+        after = at + 4 * wide(data[at + 1] >> 3)
         if not data[at + 3] & 0x88 and at + 8 <= after and after + 4 <= end:  # whole frames only
             if not data[at + 2] & 1:
                 return ETHERNET, after
             # Cisco's access points swap the two bytes of the frame control.
-            swapped = np.int64(data[after + 1] & 0x0F == 0x08 and data[after] & 0x0F != 0x08)
+            swapped = wide(data[after + 1] & 0x0F == 0x08 and data[after] & 0x0F != 0x08)
             return _wifi(data, after, end, False, swapped)
     return NO_TUNNEL, at
 
@@ -145,8 +145,8 @@ def _mpls(data: np.ndarray, at: int, end: int) -> tuple[int, int]:
 def _ppp(data: np.ndarray, at: int) -> tuple[int, int]:
     if be16(data, at) == 0xFF03:
         at += 2
-    short = np.int64(data[at] & 1)
-    protocol = np.int64(data[at]) if short else be16(data, at)
+    short = wide(data[at] & 1)
+    protocol = wide(data[at]) if short else be16(data, at)
     layer = IPV4 if protocol == 0x21 else IPV6 if protocol == 0x57 else -NOT_IP
     return MPLS if protocol == 0x281 else layer, at + 2 - short
 

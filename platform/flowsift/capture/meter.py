@@ -6,7 +6,7 @@ it they are the corrected meter's. Times are microseconds, as in both.
 
 import numpy as np
 
-from flowsift.capture.compiled import Record, kernel, mix
+from flowsift.capture.compiled import Record, kernel, mix, wide
 from flowsift.capture.record import ACK, FIN, ICMP, ICMPV6, PSH, RST, SYN, TCP, UDP, URG
 from flowsift.capture.table import FREE, LONE, OPEN, REPORTED, detach
 
@@ -23,7 +23,8 @@ COUNT, TOTAL, MIN, MAX, FIRST, SQUARES = range(6)
 # Rows of `counts`, each by direction.
 (
     PUSHES, URGENTS, RESETS, FINS, HEADER_BYTES, HEADER_MIN, WINDOW, DATA_PACKETS, RESENT,
-    PREVIOUS, BULKS, BULK_PACKETS, BULK_BYTES, BULK_TIME, RUN_START, RUN_LAST, RUN_PACKETS, RUN_BYTES,
+    PREVIOUS, BULKS, BULK_PACKETS, BULK_BYTES, BULK_TIME,
+    RUN_START, RUN_LAST, RUN_PACKETS, RUN_BYTES,
 ) = range(18)  # fmt: skip
 
 FLOW = np.dtype(
@@ -64,7 +65,7 @@ def measure(
 ) -> None:
     keys, flows, states, deadlines, spare = table
     for number in range(len(packets)):
-        slot, side, packet = slots[number], np.int64(sides[number]), packets[number]
+        slot, side, packet = slots[number], wide(sides[number]), packets[number]
         if slot < 0:
             continue
         flow, state, time = flows[slot], states[slot], packet.time // 1000
@@ -221,8 +222,8 @@ def _extend_bulk(counts: np.ndarray, way: int, time: int, length: int) -> None:
 
 @kernel
 def _is_resent(recent: np.ndarray, connection: int, side: int, packet: Record) -> bool:
-    numbers = np.int64(packet.seq) << 32 | np.int64(packet.ack)
-    rest = np.int64(packet.size) << 17 | np.int64(packet.window) << 1 | side
+    numbers = wide(packet.seq) << 32 | wide(packet.ack)
+    rest = wide(packet.size) << 17 | wide(packet.window) << 1 | side
     fingerprint = mix(mix(mix(1, connection), numbers), rest)
     bucket, found = recent[fingerprint & len(recent) - 1], False
     for place in range(8):

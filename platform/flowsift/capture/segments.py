@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from flowsift.capture.compiled import Record, copy, kernel
+from flowsift.capture.compiled import Record, copy, kernel, wide
 from flowsift.capture.record import ACK, SYN, TCP
 from flowsift.capture.table import free_slot, take_slot
 
@@ -30,7 +30,7 @@ _PLAUSIBLE_ACK = 1 << 20
 @kernel
 def distance(start: int, end: int) -> int:
     """How far sequence number `end` is past `start`, allowing for wrap-around."""
-    return (np.int64(end) - np.int64(start) + (1 << 31) & 0xFFFFFFFF) - (1 << 31)
+    return (wide(end) - wide(start) + (1 << 31) & 0xFFFFFFFF) - (1 << 31)
 
 
 @kernel
@@ -45,7 +45,7 @@ def add_payload(
     keep_header: bool,
 ) -> None:
     """Insert the parts of a packet's payload that the session does not have yet."""
-    first = np.int64(packet.seq) + (1 if packet.flags & SYN else 0)
+    first = wide(packet.seq) + (1 if packet.flags & SYN else 0)
     is_tcp = packet.protocol == TCP
     is_next = not (is_tcp and session.sent[side]) or distance(session.reach[side], first) >= 0
     if is_next and session.count == SIZED_PACKETS:

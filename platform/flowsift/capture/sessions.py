@@ -1,6 +1,7 @@
 """Reads a capture as two-way TCP and UDP sessions."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -92,13 +93,15 @@ class _SessionTracker(Tracker[pa.Table]):
             from flowsift.capture.datagram_hello import read_datagram_hello
 
             session, segments = self.records[slots[row]], self._store[0][slots[row]]
-            count = _gather(session, segments, session["client"], self._store[1], opening, ends)
+            count = _gather(
+                session, segments, int(session["client"]), self._store[1], opening, ends
+            )
             datagrams = [opening[ends[n] : ends[n + 1]].tobytes() for n in range(count)]
             read_datagram_hello(datagrams, hellos[row])
         return hellos
 
     def _read_views(self, slots: np.ndarray) -> dict[str, pa.Array]:
-        views = (
+        views: Any = (
             np.zeros((len(slots), kept.PAYLOAD_BYTES), np.uint8),
             np.zeros(len(slots), np.int32),
             np.zeros((len(slots), kept.HEAD_PACKETS, kept.HEAD_BYTES), np.uint8),
@@ -169,7 +172,7 @@ def _read_hellos(
         slot = slots[row]
         session, is_tcp = sessions[slot], keys[slot].protocol == TCP
         for attempt in range(2 if is_tcp and not session.handshake else 1):
-            side, found = np.uint8(session.client ^ attempt), 0
+            side, found = session.client ^ attempt, 0
             count = _gather(session, segments[slot], side, blocks, opening, ends)
             if not is_tcp:
                 in_datagrams[row] = count > 0 and _may_hold_hello(opening, ends[count])

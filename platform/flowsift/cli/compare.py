@@ -52,7 +52,7 @@ def compare(
         method=method,
         test=test or None,
     )
-    printing.show(frame.attrs, as_json, _describe)
+    printing.show({str(key): value for key, value in frame.attrs.items()}, as_json, _describe)
 
 
 def _describe(result: printing.Result) -> list[str]:

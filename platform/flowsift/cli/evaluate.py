@@ -18,16 +18,23 @@ def _describe(result: printing.Result) -> list[str]:
         for name, own in result["per_class"].items()
     ]
     lines = [
-        f"{result['rows']:,} rows: accuracy {result['accuracy']:.2%}, macro F1 {result['macro_f1']:.3f}, {result['us_per_row']:.2f} µs a row",
+        (
+            f"{result['rows']:,} rows: accuracy {result['accuracy']:.2%}, macro F1"
+            f" {result['macro_f1']:.3f}, {result['us_per_row']:.2f} µs a row"
+        ),
         *printing.table(("Class", "Rows", "Precision", "Recall"), classes),
         *printing.counts("Dropped", result["dropped"]),
     ]
     unknown, drift = result["unknown"], result["drift"]
     if unknown["rows"]:
         lines.append(
-            f"Classes that the model lacks: {', '.join(unknown['classes'])}; {unknown['flagged']:.1%} of their rows were flagged unknown"
+            f"Classes that the model lacks: {', '.join(unknown['classes'])};"
+            f" {unknown['flagged']:.1%} of their rows were flagged unknown"
         )
     if unknown["false_alarms"] is not None:
         lines.append(f"Flagged unknown among its own classes: {unknown['false_alarms']:.1%}")
-    shifted = f"{len(drift['shifted'])} of {drift['features']} features have shifted, most of all {', '.join(list(drift['shifted'])[:3])}"
+    shifted = (
+        f"{len(drift['shifted'])} of {drift['features']} features have shifted, most of all"
+        f" {', '.join(list(drift['shifted'])[:3])}"
+    )
     return [*lines, f"Drift: {shifted if drift['drifted'] else 'none found'}"]

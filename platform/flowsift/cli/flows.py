@@ -9,7 +9,8 @@ def flows(
 ) -> None:
     """Compute CICFlowMeter's features.
 
-    They are the corrected meter's. For the original's, set data.dialect to cicids2017, ids2018 or ddos2019.
+    They are the corrected meter's. For the original's, set data.dialect to
+    cicids2017, ids2018 or ddos2019.
     """
     from flowsift.workflows.listing import stream_flows
 

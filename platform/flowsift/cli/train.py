@@ -37,6 +37,9 @@ def describe(result: printing.Result) -> list[str]:
         f"Split: {result['split']}",
         *printing.counts("Dropped", result["dropped"]),
         *(f"Audit: {finding}" for finding in result["audit"]),
-        f"Model: {result['model']} ({len(result['classes'])} classes, {result['seconds']:.0f} s, MLflow run {result['run_id']})",
+        (
+            f"Model: {result['model']} ({len(result['classes'])} classes, {result['seconds']:.0f}"
+            f" s, MLflow run {result['run_id']})"
+        ),
         f"Report: {result['report']}",
     ]

@@ -54,7 +54,10 @@ def _describe(result: printing.Result) -> list[str]:
         for each in result["pareto"]
     ]
     return [
-        f"{result['trials']} trials are finished, {result['resumed']} of them earlier. Trial {result['best_trial']} was trained:",
+        (
+            f"{result['trials']} trials are finished, {result['resumed']} of them earlier. Trial"
+            f" {result['best_trial']} was trained:"
+        ),
         *(f"  {name} = {value}" for name, value in result["best"].items()),
         *(
             printing.table(("Pareto trial", result["objective"], "µs a row"), front)

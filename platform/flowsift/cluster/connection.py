@@ -138,12 +138,13 @@ class Capacity:
         )
 
     def gpus_each(self, config: ClusterConfig, workers: int) -> float:
-        """GPUs for each of `workers` that run together. Asking for what can never be is an error."""
+        """GPUs for each of `workers` that run together. More than there can ever be is an error."""
         if config.gpus is None:
             return 1 if self.gpus >= workers else 0
         if config.gpus * workers > self.most_gpus:
             raise InputError(
-                f"cluster.gpus={config.gpus:g} for {workers} worker(s) needs {config.gpus * workers:g} "
-                f"GPU(s), but this cluster can have at most {self.most_gpus:g}"
+                f"cluster.gpus={config.gpus:g} for {workers} worker(s) needs"
+                f" {config.gpus * workers:g} GPU(s), but this cluster can have at most"
+                f" {self.most_gpus:g}"
             )
         return config.gpus

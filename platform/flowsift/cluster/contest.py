@@ -28,7 +28,7 @@ def run_contest(
     task = ray.remote(
         num_cpus=1, num_gpus=Capacity.now().gpus_each(config, 1), max_retries=config.retries
     )(_compete)
-    stored, references = ray.put(split), {}
+    stored, references = ray.put(split), dict[tuple[str, int], ray.ObjectRef]()
     for contestant in sorted(contestants, key=lambda each: (each.name in COMBINERS, each.urgency)):
         for number in range(splits):
             networks = (

@@ -14,7 +14,7 @@ _loaded: dict[str, Scorer] = {}  # in a worker: the last objective, already on i
 def task_scorer(
     objective: Objective, *, tasks: int, retries: int, cpus: float = 1, gpus: float = 0
 ) -> Score:
-    """The rows go into the object store once; each iteration sends each task a batch of particles."""
+    """The rows go into the object store once; each task then gets a batch of particles."""
     stored = ray.put(objective)
     # `max_calls=0` keeps a GPU task's process, and so its copy of the rows. "DEFAULT" keeps a
     # trial's tasks out of the trial's own placement group, where they would wait for its CPU.

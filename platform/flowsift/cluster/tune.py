@@ -21,6 +21,7 @@ from ray.tune.search.optuna import OptunaSearch
 
 from flowsift.cluster.connection import Capacity
 from flowsift.cluster.swarm import device, task_scorer
+from flowsift.elm.fitness import Scorer
 from flowsift.ensemble.fitting import run_here
 from flowsift.learning import Runtime
 from flowsift.search.record import Record
@@ -168,7 +169,7 @@ class _Trials(tune.Trainable):
         self._bench = copy.copy(bench)
         self._runtime = Runtime(run_loop=functools.partial(run_here, device=device()))
         if device() == "cuda":
-            self._runtime.scorer = functools.partial(self._runtime.scorer, device="cuda")
+            self._runtime.scorer = functools.partial(Scorer, device="cuda")
         else:
             # The tasks use the CPU that this trial holds while it waits. If they asked for one of
             # their own, a cluster full of trials would wait for ever.

@@ -74,7 +74,7 @@ class Dataset:
 def collect(
     parts: Iterable[Rows], config: Config, census: Census, like: Dataset | None = None
 ) -> Dataset | None:
-    """Gather rows as they stream by, holding at most about `data.max_rows`. None if there are none."""
+    """Gather rows as they stream by, up to about `data.max_rows`. None if there are none."""
     tables: list[pa.Table] = []
     for rows in parts:
         if like is None:
@@ -84,7 +84,8 @@ def collect(
             check_table(rows, like.dialect, like.columns, config.data, f"{like.table['file'][0]}")
         elif rows.dialect:
             raise InputError(
-                f"{rows.table['file'][0]}: flow tables cannot be mixed with sessions. Use --method elm."
+                f"{rows.table['file'][0]}: flow tables cannot be mixed with sessions. Use --method"
+                " elm."
             )
         tables.append(rows.table)
         if sum(map(len, tables)) > 1.25 * config.data.max_rows:
@@ -107,7 +108,7 @@ def _join(tables: list[pa.Table]) -> pa.Table:
 
 
 def _sample(table: pa.Table, size: int, census: Census) -> pa.Table:
-    """The rows with the lowest ids, which are hashes. Classes keep their shares, and small ones all."""
+    """The rows with the lowest ids, which are hashes. Small classes stay whole."""
     if len(table) <= size:
         return table
     names, index = factorize(table["label"])

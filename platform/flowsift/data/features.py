@@ -12,7 +12,7 @@ from flowsift.errors import InputError, suggestion
 
 
 def choose_columns(rows: Rows, config: DataConfig) -> tuple[list[str], dict[str, str]]:
-    """The columns to train on, in an order that the file's does not change, and why not the rest."""
+    """The columns to train on, in a fixed order, and why not the rest."""
     assert rows.dialect
     file, schema = rows.table["file"][0], rows.table.schema
     include, exclude = (

@@ -15,7 +15,9 @@ def hash_rows(columns: Iterable[np.ndarray]) -> np.ndarray:
             hashes = np.ones(len(column), np.int64)
         if len(column):
             _fold(
-                np.require(column, requirements="CW").reshape(len(column), -1).view(np.uint32),
+                np.require(column, requirements=["C", "W"])
+                .reshape(len(column), -1)
+                .view(np.uint32),
                 hashes,
             )
     assert hashes is not None

@@ -37,7 +37,7 @@ def read_payload_rows(images: Location) -> pa.Table:
         "file": repeated(images.name, rows),
         "row": to_arrow(np.arange(1, rows + 1)),
         **dict(zip(table.column_names, table.columns, strict=True)),
-        "dropped": pick(["", NO_PAYLOAD], (~payload.any(axis=1)).astype(np.int32)),
+        "dropped": pick(["", NO_PAYLOAD], np.where(payload.any(axis=1), 0, 1)),
         "label": pick(_class_names(images.parent / CLASS_NAMES, labels), labels),
     }
     return pa.table(described)

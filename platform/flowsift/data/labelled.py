@@ -59,7 +59,8 @@ class Census:
                 )
         if not left:
             raise InputError(
-                f"{origin}: no usable rows ({_listed(self.dropped + self.packets.skipped) or 'no packets'})"
+                f"{origin}: no usable rows"
+                f" ({_listed(self.dropped + self.packets.skipped) or 'no packets'})"
             )
 
 

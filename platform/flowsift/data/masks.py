@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from flowsift.capture.compiled import be16, be32, constant, kernel, lower
+from flowsift.capture.compiled import be16, be32, constant, kernel, lower, wide
 from flowsift.capture.endpoints import is_ipv4
 from flowsift.capture.hello import is_grease
 
@@ -30,7 +30,7 @@ def mask_rows(
 ) -> None:
     """Mask each row in place. `packet_sizes` say where its packets start, if that is known."""
     for number in range(len(rows)):
-        row, end = rows[number], np.int64(lengths[number])
+        row, end = rows[number], wide(lengths[number])
         at, place, done = 0, 0, 0
         while at < end:
             size = abs(packet_sizes[number, place]) if place < packet_sizes.shape[1] else 0
@@ -88,12 +88,12 @@ def _mask_hello(row: np.ndarray, at: int, end: int, what: int) -> None:
         _blank(row, at + 6, at + (38 if what & RANDOM else 10), end)
     if at + 39 > end:
         return
-    after_id = at + 39 + np.int64(row[at + 38])
+    after_id = at + 39 + wide(row[at + 38])
     at = after_id + 3
     if from_client and at <= end:
         at = after_id + 2 + be16(row, after_id)
         _level_grease(row, after_id + 2, min(at, end), what)
-        at += 1 + np.int64(row[at]) if at < end else 0
+        at += 1 + wide(row[at]) if at < end else 0
     at += 2
     while at + 4 <= end:
         kind, body, at = be16(row, at), at + 4, at + 4 + be16(row, at + 2)
@@ -121,7 +121,7 @@ def _mask_datagram(row: np.ndarray, at: int, end: int) -> None:
         _blank(row, at + 12, at + 44, end)
         place = at + 240 if at + 240 <= end and be32(row, at + 236) == _DHCP_COOKIE else end
         while place + 2 <= end and row[place] != 255:
-            after = place + 2 + np.int64(row[place + 1]) if row[place] else place + 1
+            after = place + 2 + wide(row[place + 1]) if row[place] else place + 1
             if _is_in(row[place], _DHCP_ADDRESS_OPTIONS):
                 _blank(row, place + 2, after, end)
             place = after
@@ -197,7 +197,7 @@ def _dotted_quad_end(row: np.ndarray, at: int, end: int) -> int:
 
 @kernel
 def _mask_text(row: np.ndarray, end: int) -> None:
-    """Addresses, dates and times as text. Each holds two hex digits in a row, or a digit and a dot."""
+    """Addresses, dates and times as text."""
     at = 0
     while at + 6 < end:
         # Few bytes of ciphertext pass this test, and it is the only one that most bytes meet.

@@ -99,8 +99,9 @@ def capture_flows(
 
     if dialect.meter not in ("corrected", "original"):
         raise InputError(
-            f"{source.name}: columns from {METERS[dialect.meter]} cannot be computed from a capture. "
-            "Set data.allow_other_meter=true to use the corrected meter's in their place."
+            f"{source.name}: columns from {METERS[dialect.meter]} cannot be computed from a"
+            " capture. Set data.allow_other_meter=true to use the corrected meter's in their"
+            " place."
         )
     own, done, original = Tally(), 0, dialect.meter == "original"
     for table in read_flows(

@@ -20,6 +20,7 @@ _COMPRESSED = r"(\.(gz|xz|bz2|zst|zstd))?$"
 _CAPTURE_NAME = re.compile(rf"(?i)\.(pcap|pcapng|cap|snoop){_COMPRESSED}")
 _TABLE_NAME = re.compile(rf"(?i)\.(csv|tsv|parquet|pq){_COMPRESSED}")
 _SHARD_NAME = re.compile(r"shards/[0-9a-f]{20}-\d+\.parquet")
+_PREFERRED: tuple[Kind, ...] = ("capture", "idx", "table")
 
 log = logging.getLogger(__name__)
 
@@ -82,7 +83,7 @@ def _in_folder(folder: Location) -> list[SourceFile]:
         raise InputError(f"{folder}: this data set is unfinished. Run the same `prepare` again.")
     kinds = {path: _kind(folder / path) for path in paths}
     # Tables beside captures are usually notes on them, such as a list of files.
-    wanted = next((kind for kind in ("capture", "idx", "table") if kind in kinds.values()), None)
+    wanted = next((kind for kind in _PREFERRED if kind in kinds.values()), None)
     if wanted is None:
         raise InputError(f"{folder}: no captures, flow tables or idx files are in this folder")
     chosen = [path for path in paths if kinds[path] == wanted]

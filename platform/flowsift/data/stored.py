@@ -106,7 +106,8 @@ def read_shards(folder: Location, config: Config) -> Iterator[Rows]:
     with damage_reported(folder, "dataset"):
         if manifest["capture"]["keep_headers"] != config.capture.keep_headers:
             raise InputError(
-                f"{folder}: it was prepared with capture.keep_headers={manifest['capture']['keep_headers']}"
+                f"{folder}: it was prepared with"
+                f" capture.keep_headers={manifest['capture']['keep_headers']}"
             )
         for name in filter(manifest["shards"].__contains__, manifest["files"]):
             dialect = manifest["shards"][name]

@@ -72,8 +72,11 @@ class Sessions:
             starts = to_numpy(table["heads"]).reshape(rows, HEAD_PACKETS, HEAD_BYTES).copy()
             flat = starts.reshape(-1, HEAD_BYTES)
             head_lengths = np.minimum(abs(sizes[:, :HEAD_PACKETS]), HEAD_BYTES).reshape(-1)
-            by_head = (view.repeat(HEAD_PACKETS, axis=0) for view in (addresses, names))
-            masks.mask_rows(flat, head_lengths, np.zeros((len(flat), 0), np.int32), *by_head, what)
+            head_addresses, head_names = (
+                each.repeat(HEAD_PACKETS, axis=0) for each in (addresses, names)
+            )
+            no_sizes = np.zeros((len(flat), 0), np.int32)
+            masks.mask_rows(flat, head_lengths, no_sizes, head_addresses, head_names, what)
             # Rows without packet boundaries have slices of the stream in place of packets.
             unbounded = sizes[:, 0] == 0
             sliced = payload[unbounded, : HEAD_PACKETS * HEAD_BYTES]

@@ -36,7 +36,14 @@ def identity_scaling(features: int) -> np.ndarray:
 def scale(features: np.ndarray, scaling: np.ndarray, logarithm: bool) -> np.ndarray:
     """Scaled features. Infinities become the range's ends, and missing values 0."""
     scaled = np.empty(features.shape, np.float32)
-    _scale(np.require(features, np.float32, "CW"), 0, features.shape[1], scaling, logarithm, scaled)
+    _scale(
+        np.require(features, np.float32, ["C", "W"]),
+        0,
+        features.shape[1],
+        scaling,
+        logarithm,
+        scaled,
+    )
     return scaled
 
 
@@ -73,7 +80,7 @@ class Elm:
         )
 
     def _forward(self, features: np.ndarray, normalise: bool) -> np.ndarray:
-        features = np.require(features, np.float32, "CW")
+        features = np.require(features, np.float32, ["C", "W"])
         if len(features) != len(self.scaling):
             raise ValueError(f"{len(features)} features for a model of {len(self.scaling)}")
         result = np.empty((len(self.output), features.shape[1]), np.float32)

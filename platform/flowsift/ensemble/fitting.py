@@ -85,12 +85,12 @@ def fit_ensemble(
     chosen = ensemble.choose(sessions[rows])
     for key in networks.keys() - {SELECTOR}:
         # A network is calibrated on the rows that it will be given.
-        own, member = (
+        own, place = (
             rows[chosen == int(key)],
             list(ensemble.members).index(ensemble.routes[int(key)].name),
         )
         if len(own):
-            scores[member, own] = networks[key].scores(sessions[own])
+            scores[place, own] = networks[key].scores(sessions[own])
         calibrate(ensemble, int(key), scores[:, own], labels[own], view_sets[own])
     final = route_scores(ensemble, scores[:, rows], view_sets[rows])[np.arange(len(rows)), chosen]
     final[~usable[rows]] = np.nan

@@ -5,6 +5,7 @@ one less the mean of the two Jaccard similarities to the nearest training sessio
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -90,12 +91,12 @@ def _min_hash(
 
 
 @kernel
-def _jaccard(first: np.ndarray, second: np.ndarray) -> float:
+def _jaccard(first: np.ndarray, second: np.ndarray) -> Any:
     shared = either = np.uint8(0)
     for place in range(_BINS):
         shared = np.uint8(shared + ((first[place] == second[place]) & (first[place] != 0)))
         either = np.uint8(either + (first[place] | second[place] != 0))
-    return np.float32(shared) / np.float32(max(either, 1))
+    return np.float32(shared) / np.float32(either + (either == 0))
 
 
 @kernel

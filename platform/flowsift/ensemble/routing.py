@@ -92,7 +92,7 @@ class Ensemble:
         return np.where(is_open.any(axis=1), preference.argmax(axis=1), -1)
 
     def answer(self, sessions: Sessions, chosen: np.ndarray) -> np.ndarray:
-        """Class probabilities from each row's route. A member runs once, on the rows that need it."""
+        """Probabilities from each row's route. A member runs once, on the rows that need it."""
         view_sets = self.view_sets(sessions)
         needed = self.membership()[chosen] & self.able_members()[view_sets] & (chosen >= 0)[:, None]
         scales = self.state["scales"][chosen, view_sets]

@@ -80,7 +80,7 @@ class Trainer:
         self.precision = lambda: torch.autocast(self.device.type, torch.bfloat16, enabled=half)
 
     def fit(self, hooks: Hooks) -> Checkpoint:
-        """Train until the validation loss stops falling. Returns the best weights and the history."""
+        """Train until the validation loss stops falling. Returns the best weights and history."""
         config = self.problem.config
         best, epochs = self._weights(), list[Metrics]()
         if hooks.resume:
@@ -114,7 +114,7 @@ class Trainer:
         return dict(zip(names, (totals / len(order)).tolist(), strict=True))
 
     def step(self, batch_rows: np.ndarray, epoch: int, random: np.random.Generator) -> Tensor:
-        """One step on a batch, of which this worker computes its share. Returns losses and shares."""
+        """One step, of which this worker computes its share. Returns losses and shares."""
         config, size, routes = self.problem.config, len(batch_rows), len(self.problem.routes)
         # Noise is drawn for the whole batch, so a row gets the same on any worker.
         gumbel = self._place(random.gumbel(size=(size, routes)).astype(np.float32))

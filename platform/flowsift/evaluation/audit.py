@@ -62,15 +62,16 @@ def audit(data: Dataset, config: Config, repeats: int) -> Audit:
     )
     if result.conflicts:
         result.findings.append(
-            f"{result.conflicts} rows are identical to a row with another label, so no model can be right on all."
+            f"{result.conflicts} rows are identical to a row with another label, so no model can be"
+            " right on all."
         )
     if not data.dialect:
         result.background = shared_servers(data)
         result.background_rows = int(goes_to(data.table, list(result.background)).sum())
         if result.background_rows:
             result.findings.append(
-                f"{result.background_rows} sessions go to {len(result.background)} servers that many labels share. "
-                "Set data.background to drop or class."
+                f"{result.background_rows} sessions go to {len(result.background)} servers that"
+                " many labels share. Set data.background to drop or class."
             )
     data = data[np.random.default_rng(config.seed).random(len(data)) * len(data) < _SAMPLE]
     _compare_splits(result, data, config)
@@ -98,7 +99,8 @@ def _compare_splits(result: Audit, data: Dataset, config: Config) -> None:
     for name, accuracy in result.splits.items():
         if result.splits.get("random", 0) - accuracy > _SPLIT_GAP:
             result.findings.append(
-                f"A probe scores {result.splits['random']:.1%} on a random split but {accuracy:.1%} split by {name}: rows of one recording resemble each other."
+                f"A probe scores {result.splits['random']:.1%} on a random split but {accuracy:.1%}"
+                f" split by {name}: rows of one recording resemble each other."
             )
     if (
         held_out
@@ -111,7 +113,8 @@ def _compare_splits(result: Audit, data: Dataset, config: Config) -> None:
         )
         if result.splits[basis] - result.name_hidden > _SPLIT_GAP:
             result.findings.append(
-                f"With the server name hidden, a probe falls from {result.splits[basis]:.1%} to {result.name_hidden:.1%}."
+                f"With the server name hidden, a probe falls from {result.splits[basis]:.1%} to"
+                f" {result.name_hidden:.1%}."
             )
 
 
@@ -147,7 +150,7 @@ def _find_leaks(result: Audit, data: Dataset, config: Config) -> None:
         }
     else:
         payload = Sessions.from_table(data.table, config.mask, heads=False).payload
-        has_headers = (
+        has_headers = bool(
             np.mean([is_capture(row.tobytes()) for row in payload[:: len(payload) // 500 + 1, :8]])
             > 0.5
         )
@@ -164,12 +167,14 @@ def _find_leaks(result: Audit, data: Dataset, config: Config) -> None:
     result.leaks.sort(key=lambda leak: (leak.gives != "the label", -round(leak.accuracy, 2)))
     if has_headers:
         result.findings.append(
-            "These rows are the starts of pcap files. They hold link types, times, addresses and ports, which tell the recording and not the application."
+            "These rows are the starts of pcap files. They hold link types, times, addresses and"
+            " ports, which tell the recording and not the application."
         )
     if result.leaks:
         named = ", ".join(leak.where for leak in result.leaks[:4])
         result.findings.append(
-            f"{len(result.leaks)} single inputs nearly give the label or a group of labels, such as {named}."
+            f"{len(result.leaks)} single inputs nearly give the label or a group of labels, such as"
+            f" {named}."
         )
 
 

@@ -51,7 +51,7 @@ class SelectionNet:
             create("sam", len(experts)),
         )
         assert isinstance(selector, NetworkExpert)
-        rows = tuple(
+        inputs, opinions, labels = (
             torch.tensor(array)
             for array in (
                 selector.inputs(sessions),
@@ -61,7 +61,15 @@ class SelectionNet:
         )
         _, size, selector.state = min(
             (
-                _train(selector, *rows, torch.tensor(parts.is_validation), size, config)
+                _train(
+                    selector,
+                    inputs,
+                    opinions,
+                    labels,
+                    torch.tensor(parts.is_validation),
+                    size,
+                    config,
+                )
                 for size in _SIZES
             ),
             key=lambda each: each[0],
@@ -101,6 +109,7 @@ def _train(
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(config.seed)
         network = selector.build()
+        best: tuple[float, dict[str, torch.Tensor]]
         optimizer, best, best_epoch = (
             torch.optim.Adam(network.parameters(), settings.learning_rate),
             (np.inf, {}),

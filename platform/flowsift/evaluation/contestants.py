@@ -88,7 +88,8 @@ def usual_contestants(
 
             if not bert:
                 raise InputError(
-                    "et-bert is fine-tuned from a pre-trained checkpoint: name its folder with --bert"
+                    "et-bert is fine-tuned from a pre-trained checkpoint: name its folder with"
+                    " --bert"
                 )
             contestants.append(Contestant(name, config, find_checkpoint(bert)))
         elif name in known:
@@ -110,7 +111,8 @@ def study_contestants(study: str, config: Config, settings: Overrides) -> list[C
         or not all(isinstance(each or {}, dict) for each in variants.values())
     ):
         raise InputError(
-            f"{study}: a study has `variants`, each a name with its settings, and may have a `preset`"
+            f"{study}: a study has `variants`, each a name with its settings, and may have a"
+            " `preset`"
         )
     base = (
         config.updated(read_yaml(bundled("", preset, ".yaml"))).updated(settings)

@@ -1,4 +1,4 @@
-"""ET-BERT (Lin et al., WWW 2022) on `transformers`, fine-tuned from a checkpoint that the user has."""
+"""ET-BERT (Lin et al., WWW 2022) on `transformers`, fine-tuned from the user's checkpoint."""
 
 import copy
 import re
@@ -49,7 +49,8 @@ def find_checkpoint(folder: str) -> tuple[Path, Path]:
     )
     if not weights or not vocabularies:
         raise InputError(
-            f"{folder}: an ET-BERT checkpoint is a folder with its weights (.bin or .safetensors) and its *vocab.txt"
+            f"{folder}: an ET-BERT checkpoint is a folder with its weights (.bin or .safetensors)"
+            " and its *vocab.txt"
         )
     return weights[0].absolute(), vocabularies[0].absolute()
 

@@ -1,4 +1,4 @@
-"""Why a row got its label: Shapley values for flows, and what removing each part does for sessions."""
+"""Why a row got its label: Shapley values for flows, and removing each part for sessions."""
 
 from dataclasses import dataclass
 
@@ -131,7 +131,10 @@ def _why_experts(model: SessionModel, sessions: Sessions, chosen: np.ndarray) ->
         if route < 0 or others[rival] == -np.inf:
             texts.append("" if route < 0 else "the only expert that reads what this session has")
             continue
-        text = f"the selector put it {scores[row, route] - others[rival]:.2f} ahead of {ensemble.routes[rival].name}"
+        text = (
+            f"the selector put it {scores[row, route] - others[rival]:.2f} ahead of"
+            f" {ensemble.routes[rival].name}"
+        )
         if votes is not None:
             text += f", mostly for {FACTS[(votes[:, row, route] - votes[:, row, rival]).argmax()]}"
         texts.append(text)

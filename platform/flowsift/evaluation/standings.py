@@ -12,7 +12,7 @@ REFERENCE = "xgboost"
 
 
 def standings(outcomes: Mapping[str, Sequence[Outcome]], folds: int = 1) -> list[dict[str, Any]]:
-    """A row for each model: means over the splits, a 95% interval, and a paired test against XGBoost.
+    """Each model's means over the splits, a 95% interval, and a paired test against XGBoost.
 
     One split gets Wilson's interval and McNemar's test; several, the corrected t-test.
     """
@@ -48,5 +48,5 @@ def pooled_confusion(outcomes: Sequence[Outcome]) -> tuple[np.ndarray, list[str]
     total = np.zeros((len(classes), len(classes) + 1), np.int64)
     for outcome in outcomes:
         places = metrics.align(classes, outcome.classes)[1]
-        total[np.ix_(places, [*places, len(classes)])] += outcome.confusion()
+        total[np.ix_(places, np.append(places, len(classes)))] += outcome.confusion()
     return total, classes

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from flowsift.capture.compiled import kernel
+from flowsift.capture.compiled import kernel, wide
 from flowsift.capture.segments import SIZED_PACKETS
 from flowsift.experts import Sessions, register
 from flowsift.experts.bag import BagExpert, Tokens, token, token_buffers
@@ -39,7 +39,7 @@ def _tokenize(sizes: np.ndarray, tokens: np.ndarray, starts: np.ndarray) -> None
     for row in range(len(sizes)):
         burst = 0
         for place in range(SIZED_PACKETS):
-            size = np.int64(sizes[row, place])
+            size = wide(sizes[row, place])
             if size == 0:
                 break
             at, burst = _add(tokens, at, 4, size), burst + size

@@ -60,7 +60,8 @@ class Trees(FittedExpert):
         rows = len(sessions)
         scores = np.zeros((self.n_classes, -(-rows // _BLOCK) * _BLOCK), np.float32)
         features = _features(sessions, scores.shape[1])
-        _walk(features, *self._checked, scores, np.empty(_BLOCK, np.uint32))
+        splits, leaves, depths, classes = self._checked
+        _walk(features, splits, leaves, depths, classes, scores, np.empty(_BLOCK, np.uint32))
         return np.ascontiguousarray(scores.T[:rows])
 
     @cached_property

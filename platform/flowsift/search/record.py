@@ -1,4 +1,4 @@
-"""The stored search: `search.json` and a file for each finished trial. It alone says what is done."""
+"""The stored search: `search.json` and a file for each finished trial."""
 
 import json
 from dataclasses import asdict, dataclass
@@ -60,7 +60,8 @@ class Record:
             ]
         if changed:
             raise InputError(
-                f"{folder}: this search cannot go on, because {changed[0]}. Give a new one its own folder."
+                f"{folder}: this search cannot go on, because {changed[0]}. Give a new one its own"
+                " folder."
             )
         return cls.open(folder)
 
@@ -97,7 +98,7 @@ class Record:
         return front
 
     def prune_above(self) -> float | None:
-        """The early loss beyond which a trial is not worth finishing. A fast one may be, so not with speed."""
+        """The early loss beyond which a trial is not worth finishing. With speed, none is."""
         losses = [
             trial.early_loss for trial in self.trials.values() if trial.early_loss is not None
         ]

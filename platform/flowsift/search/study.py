@@ -6,6 +6,7 @@ from flowsift.search.record import Record
 from flowsift.search.trial import Trial
 
 _RANDOM_STARTS = 6
+_DIRECTIONS = optuna.study.StudyDirection.MAXIMIZE, optuna.study.StudyDirection.MINIMIZE
 
 
 def build_study(
@@ -20,7 +21,7 @@ def build_study(
         storage=storage,
         study_name=record.id,
         sampler=sampler if record.space.sampler == "tpe" else optuna.samplers.RandomSampler(seed),
-        directions=["maximize", "minimize"][: 1 + record.space.speed],
+        directions=_DIRECTIONS[: 1 + record.space.speed],
     )
     for trial in record.trials.values():
         tell(study, record, trial)

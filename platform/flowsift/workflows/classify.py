@@ -110,10 +110,10 @@ def benign_class(model: Model) -> str | None:
 def _volumes(table: pa.Table) -> np.ndarray | None:
     for pair in _VOLUME_COLUMNS:
         if set(pair) <= set(table.column_names):
-            return sum(
-                np.nan_to_num(to_numpy(table[name]).astype(np.float64), posinf=0, neginf=0)
-                for name in pair
+            volumes: np.ndarray = np.add.reduce(
+                [to_numpy(table[name]) for name in pair], axis=0, dtype=np.float64
             )
+            return np.nan_to_num(volumes, posinf=0, neginf=0)
     return None
 
 

@@ -75,7 +75,7 @@ def compare(
     shown = (
         study_contestants(str(study), chosen, settings)
         if study
-        else usual_contestants(chosen, settings, models, bert and str(bert))
+        else usual_contestants(chosen, settings, models, str(bert) if bert else None)
     )
     names = [each.name for each in shown]
     hidden = [name for name in NETWORKS if name not in names and set(names) & set(COMBINERS)]
@@ -122,7 +122,7 @@ def compare(
     (folder / "comparison.json").write(json.dumps(result, indent=1).encode())
     (folder / REPORT).write(report.encode())
     frame = pd.DataFrame(rows)
-    frame.attrs = result
+    frame.attrs.update(result.items())
     return frame
 
 

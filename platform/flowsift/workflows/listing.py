@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pyarrow as pa
 
 from flowsift.arrays import repeated, to_arrow, to_numpy
@@ -69,7 +68,7 @@ def stream_flows(captures: Sources, config: ConfigSource, settings: Overrides) -
 def _as_written_by(dialect: Dialect, table: pa.Table, tally: Tally) -> pa.Table:
     if dialect.meter == "original":
         lone = to_numpy(table["Total Fwd Packet"]) + to_numpy(table["Total Bwd packets"]) == 1
-        tally.skip(ONE_PACKET, np.count_nonzero(lone))
+        tally.skip(ONE_PACKET, int(lone.sum()))
         table = table.filter(to_arrow(~lone))
     present = set(FEATURES)
     headings = [

@@ -91,6 +91,7 @@ def _as_prepared(files: list[SourceFile], config: Config) -> Config:
     settings = stored_capture_settings(stored)
     if config.capture not in (Config().capture, Config().updated({"capture": settings}).capture):
         raise InputError(
-            f"{stored}: it was prepared with other capture settings. Prepare it again to change them."
+            f"{stored}: it was prepared with other capture settings. Prepare it again to change"
+            " them."
         )
     return config.updated({"capture": settings})

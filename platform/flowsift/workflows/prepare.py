@@ -63,7 +63,7 @@ def read(
     settings: Overrides = (),
     method: Method | None = None,
 ) -> "pd.DataFrame":
-    """The rows that `train` would use, for the scikit-learn estimators: inputs, `file` and `label`."""
+    """The rows that `train` would use, for the estimators: inputs, `file` and `label`."""
     from flowsift.arrays import pick
     from flowsift.workflows.loading import load
 

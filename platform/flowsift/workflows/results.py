@@ -29,7 +29,7 @@ class Stream:
         return {"rows": write_rows(self.tables, output, self.columns)} | self.summary()
 
     def to_frame(self, output: PathLike | None) -> "pd.DataFrame":
-        """All the rows, with the summary in `attrs`. They are also written to `output`, if given."""
+        """All the rows, with the summary in `attrs`. They also go to `output`, if given."""
         tables: Iterable[pa.Table] = self.tables
         if output is not None:
             self._check(output)

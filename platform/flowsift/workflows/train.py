@@ -144,7 +144,8 @@ def train_and_store(
         scores.verdict(rows, _OURS, parts.rule)
         if ours
         else [
-            f"No rows were held out for a test. Validation accuracy is {model.facts['validation']['accuracy']:.2%}."
+            "No rows were held out for a test. Validation accuracy is"
+            f" {model.facts['validation']['accuracy']:.2%}."
         ]
     )
     sections = (

@@ -62,9 +62,8 @@ def tune(
         Space.load(str(space or base.method), base),
         tracking.flat_parameters(base),
     )
-    stable = {name: value for name, value in parameters.items() if not name.startswith("cluster.")}
     record = Record.resume_or_start(
-        folder, uuid.uuid4().hex[:16], searched, parts.learn.fingerprint(), stable
+        folder, uuid.uuid4().hex[:16], searched, parts.learn.fingerprint(), parameters
     )
     resumed, fixed = (
         len(record.trials),
@@ -90,11 +89,11 @@ def tune(
             }
         )
         run.log_parameters(
-            {name: value for name, value in stable.items() if name not in searched.parameters}
+            {name: value for name, value in parameters.items() if name not in searched.parameters}
             | {"data.fingerprint": loaded.data.fingerprint()}
         )
         log_trial, logged = (
-            functools.partial(_log_trial, run, record, stable),
+            functools.partial(_log_trial, run, record, parameters),
             run.finished_children(),
         )
         for trial in record.trials.values():  # a crash may have come between the record and MLflow

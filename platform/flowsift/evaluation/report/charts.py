@@ -48,6 +48,10 @@ def _short(names: Sequence[Any]) -> list[str]:
     ]
 
 
+def _resize(axes: Any, width: float, height: float) -> None:
+    axes.figure.set_size_inches(width, height)
+
+
 def _plain_log(axis: Any) -> None:
     axis.set_major_formatter("{x:g}")
     axis.set_minor_formatter("")
@@ -113,7 +117,7 @@ def speed_against_accuracy(axes: Axes, rows: Sequence[Mapping[str, Any]]) -> Non
 
 @_chart
 def bars(axes: Axes, values: Mapping[str, float], x: str, greyed: Sequence[str] = ()) -> None:
-    axes.figure.set_figheight(0.8 + 0.17 * len(values))
+    _resize(axes, 6.4, 0.8 + 0.17 * len(values))
     axes.barh(
         range(len(values)),
         list(values.values()),
@@ -136,7 +140,7 @@ def heat_map(
     """`shades` run from 0 to 1, and `cells` are written over them."""
     is_small = len(columns) <= 8 and max(map(len, _short(columns)), default=0) <= 9
     height = 0.8 + max(0.24 * len(rows), 1.6) + (0 if is_small else 1)
-    axes.figure.set_size_inches(max(6.4, 2 + 0.26 * len(columns)), height)
+    _resize(axes, max(6.4, 2 + 0.26 * len(columns)), height)
     axes.imshow(shades, cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="none")
     axes.set_xticks(range(len(columns)), _short(columns), rotation=0 if is_small else 90)
     axes.set_yticks(range(len(rows)), _short(rows))

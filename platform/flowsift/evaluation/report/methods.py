@@ -82,7 +82,10 @@ def _coverage(model: SessionModel, test: Dataset, outcome: Outcome) -> list[str 
         * everyone
     )
     order = np.lexsort((*~everyone[::-1], chosen))
-    caption = "Coverage: a column for each test row. Colour is a right answer, dark where that expert was the one chosen."
+    caption = (
+        "Coverage: a column for each test row. Colour is a right answer, dark where that expert was"
+        " the one chosen."
+    )
     return [
         Table(
             ("Expert", "Share of test rows", "Accuracy on all rows", "Accuracy on its own"), rows
@@ -178,9 +181,12 @@ def detection_section(outcome: Outcome, benign_names: list[str]) -> Section:
         if rate >= least
     ]
     section.blocks += [
-        f"As labelled, {outcome.name} has a sensitivity of {flagged[is_attack].mean():.2%} and a specificity of "
-        f"{1 - flagged[~is_attack].mean():.2%}. The area under the ROC curve is {auc(false_alarms, detected):.5f}. "
-        "To make a false-alarm rate the model's threshold, train with elm.false_alarms.",
+        (
+            f"As labelled, {outcome.name} has a sensitivity of {flagged[is_attack].mean():.2%} and"
+            f" a specificity of {1 - flagged[~is_attack].mean():.2%}. The area under the ROC curve"
+            f" is {auc(false_alarms, detected):.5f}. To make a false-alarm rate the model's"
+            " threshold, train with elm.false_alarms."
+        ),
         Table(("False alarms at most", "Attacks detected"), rates),
         Chart(
             "ROC curve.",

@@ -1,4 +1,4 @@
-"""The sections of every report: the verdict, scores by model and by class, the audit and the data."""
+"""The sections of every report: the verdict, scores, the audit and the data."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -21,8 +21,8 @@ def verdict(rows: Sequence[Standing], subject: str, rule: str) -> list[str]:
     own, trees = by_name[subject], by_name.get("xgboost")
     low, high = own["interval"]
     lines = [
-        f"{subject} labels {own['accuracy']:.2%} of the test rows rightly (95% interval {low:.2%} to {high:.2%}), "
-        f"with a macro F1 of {own['macro_f1']:.3f}."
+        f"{subject} labels {own['accuracy']:.2%} of the test rows rightly (95% interval {low:.2%}"
+        f" to {high:.2%}), with a macro F1 of {own['macro_f1']:.3f}."
     ]
     if trees and trees is not own:
         gap, ratio = (
@@ -32,7 +32,10 @@ def verdict(rows: Sequence[Standing], subject: str, rule: str) -> list[str]:
         certainty = (
             "more than chance explains" if own["p_value"] < 0.05 else "which chance could explain"
         )
-        standing = f"{abs(gap):.2f} points {'above' if gap > 0 else 'below'} XGBoost's {trees['accuracy']:.2%}, {certainty} (p = {own['p_value']:.2g})"
+        standing = (
+            f"{abs(gap):.2f} points {'above' if gap > 0 else 'below'} XGBoost's"
+            f" {trees['accuracy']:.2%}, {certainty} (p = {own['p_value']:.2g})"
+        )
         speed = f"{ratio:.1f} times as fast" if ratio >= 1 else f"{1 / ratio:.1f} times as slow"
         lines.append(f"That is {standing if gap else 'the same as XGBoost'}. It is {speed}.")
     return [*lines, f"Split: {rule}."]
@@ -123,7 +126,10 @@ def audit_section(audit: Audit) -> Section:
     section = Section(
         "Audit",
         [
-            f"The probe is {audit.probe}: its scores compare with each other, not with the model's.",
+            (
+                f"The probe is {audit.probe}: its scores compare with each other, not with the"
+                " model's."
+            ),
             Table(("Check", "Result"), checks),
         ],
     )

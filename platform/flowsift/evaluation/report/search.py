@@ -93,7 +93,10 @@ def search_section(record: Record, chosen: Trial, figures: dict[str, Chart]) -> 
     return Section(
         "Search",
         [
-            f"Of {len(rows)} trials, number {chosen.number} was trained. Trial 0 has the default settings. Only this model saw the test rows.",
+            (
+                f"Of {len(rows)} trials, number {chosen.number} was trained. Trial 0 has the"
+                " default settings. Only this model saw the test rows."
+            ),
             Table(
                 ("Setting", "Chosen", "Default"),
                 [
