@@ -143,3 +143,13 @@ def test_background_servers(tmp_path, treatment, expected):
         .to_dict()
         == expected
     )
+
+
+def test_one_emptied_class_among_very_many_is_left_out_with_a_warning(tmp_path, caplog):
+    capture(tmp_path / "quiet/c.pcap", *wire.conversation(b"mid-stream")[3:])
+    for number in range(19):
+        capture(tmp_path / f"{number}/{number}.pcap")
+    with pytest.raises(InputError, match="class 'quiet' has no usable rows"):
+        flowsift.read(tmp_path)
+    capture(tmp_path / "19/19.pcap")
+    assert flowsift.read(tmp_path)["label"].nunique() == 20 and "'quiet'" in caplog.text

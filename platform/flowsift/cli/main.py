@@ -54,6 +54,9 @@ def main(arguments: list[str] | None = None) -> None:
     log.addHandler(logging.StreamHandler(sys.stderr))
     log.setLevel(logging.INFO)
     log.propagate = False
+    # torch's and XGBoost's threads spin for milliseconds by default, which makes two commands
+    # at once many times slower than one after the other.
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as after Ctrl-C
     try:
         app(arguments, prog_name="flowsift")

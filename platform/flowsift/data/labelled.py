@@ -1,6 +1,7 @@
 """Reads sources as labelled rows with stable ids, counting every row that is left out."""
 
 import hashlib
+import logging
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -21,6 +22,9 @@ from flowsift.data.sources import SourceFile
 from flowsift.errors import InputError
 
 NO_LABEL = "no label"
+_CLASSES_FOR_EACH_EMPTY_ONE = 20
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -49,15 +53,27 @@ class Census:
             counts[name] += self.kept[label]
         return dict(sorted(counts.items(), key=lambda item: labels.key(item[0])))
 
-    def check(self, origin: str, *, every_class: bool) -> None:
-        """Refuse sources with no usable row, or if asked with a class that has none."""
+    def emptied(self) -> dict[str, str]:
+        """The classes that have no usable row, and what became of their rows."""
         left = set(map(labels.key, self.kept))
-        for label, reasons in self.lost.items():
-            if every_class and labels.key(label) not in left and reasons.keys() - _TABLE_FAULTS:
-                raise InputError(
-                    f"{origin}: class '{label}' has no usable rows ({_listed(reasons)})"
-                )
-        if not left:
+        return {
+            label: _listed(reasons)
+            for label, reasons in self.lost.items()
+            if labels.key(label) not in left and reasons.keys() - _TABLE_FAULTS
+        }
+
+    def check(self, origin: str, *, every_class: bool) -> None:
+        """Refuse sources with no usable row, or if asked with a class that has none.
+
+        One such class among very many is left out with a warning: IoT Sentinel has one.
+        """
+        emptied = self.emptied() if every_class else {}
+        for label, reasons in emptied.items():
+            message = f"{origin}: class '{label}' has no usable rows ({reasons})"
+            if len(self.classes()) < _CLASSES_FOR_EACH_EMPTY_ONE * len(emptied):
+                raise InputError(message)
+            log.warning("%s, and is left out", message)
+        if not self.kept:
             raise InputError(
                 f"{origin}: no usable rows"
                 f" ({_listed(self.dropped + self.packets.skipped) or 'no packets'})"

@@ -67,10 +67,9 @@ class Workbench:
                 else (self.reload(config), {})
             )
             model = learn(parts, config, replace(runtime, hooks=Hooks(on_step), memo=memo))
-            trial.validation, trial.us_per_row = (
-                model.facts["validation"],
-                timed(model.predict, parts.learn.table[:4096])[1],
-            )
+            trial.validation, rows = model.facts["validation"], parts.learn.table[:1024]
+            # The least of a few timings, since other trials share the machine.
+            trial.us_per_row = min(timed(model.predict, rows)[1] for _ in range(3))
         except _Pruned:
             trial.state = "pruned"
         except InputError as error:  # settings that are each valid may not go together

@@ -115,6 +115,10 @@ def train_and_store(
         outcomes.get(_OURS),
     )
     found = audit(loaded.data, config, loaded.census.dropped[REPEAT])
+    found.findings += [
+        f"The model lacks the class {label}, which has no usable rows ({reasons})."
+        for label, reasons in loaded.census.emptied().items()
+    ]
     tested = ours.summary() if ours else dict.fromkeys(("accuracy", "macro_f1", "us_per_row"))
     result = {
         **tested,
