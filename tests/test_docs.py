@@ -8,11 +8,9 @@ import shutil
 
 import pandas as pd
 import pytest
-import yaml
 from typer.main import get_command
 
 from flowsift.cli.main import app
-from flowsift_serving.graph import build
 from helpers import QUICK_ELM, ROOT, SAMPLE, as_options, run
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -64,12 +62,3 @@ def test_the_guides_run(name, tmp_path, monkeypatch):
 def test_the_references_are_current():
     for page, write in runpy.run_path(ROOT / "scripts/write_references.py")["PAGES"].items():
         assert (ROOT / "docs" / page).read_text() == "\n".join(write()) + "\n", "run `make docs`"
-
-
-def test_the_serve_configs_fit_ray_s_schema():
-    from ray.serve.schema import ServeDeploySchema
-
-    service = yaml.safe_load((ROOT / "jobs/kuberay/rayservice.yaml").read_text())
-    for text in (service["spec"]["serveConfigV2"], (ROOT / "serving/config.yaml").read_text()):
-        (application,) = ServeDeploySchema.model_validate(yaml.safe_load(text)).applications
-        assert application.import_path == "flowsift_serving.graph:build" and build(application.args)

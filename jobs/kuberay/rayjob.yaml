@@ -9,6 +9,7 @@ spec:
   shutdownAfterJobFinishes: true
   rayClusterSpec:
     rayVersion: "2.61.0"
+    authOptions: {mode: token}  # the operator makes the token, since it must call Ray too
     headGroupSpec:
       rayStartParams: {num-cpus: "0"}
       template:
@@ -33,11 +34,3 @@ spec:
                 envFrom: [{secretRef: {name: flowsift}}]
                 resources:
                   limits: {cpu: "4", memory: 16Gi}  # add nvidia.com/gpu for GPUs
-    enableInTreeAutoscaling: false
-  submitterPodTemplate:
-    spec:
-      restartPolicy: Never
-      containers:
-        - name: submitter
-          image: flowsift:0.1.0
-          envFrom: [{secretRef: {name: flowsift}}]

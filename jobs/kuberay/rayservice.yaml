@@ -14,6 +14,7 @@ spec:
           replicas: 2
   rayClusterConfig:
     rayVersion: "2.61.0"
+    authOptions: {mode: token}  # the operator makes the token, since it must call Ray too
     headGroupSpec:
       rayStartParams: {}
       template:
