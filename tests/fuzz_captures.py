@@ -45,6 +45,11 @@ def seeds():
         for version in (4, 6)
     )
     yield 101, [hellos["initial"](1, 0, hellos["crypto"](0))]
+    yield 101, hellos["over_rdp"]()
+    for header in hellos["PROXY_HEADERS"]:
+        yield 101, wire.conversation(header + hellos["HELLO"])
+    for header in layers["TEREDO_HEADERS"]:
+        yield 1, [layers["over_udp"](3544, header + packet) for packet in talk]
     dhcp, stun = (
         b"\1\1\6\0" + bytes(232) + b"\x63\x82\x53\x63\x32\4abcd\xff",
         b"\1\1\0\x0c\x21\x12\xa4\x42" + bytes(12) + b"\0\x20\0\x08" + bytes(8),

@@ -42,6 +42,27 @@ def test_a_hello_after_starttls():
     assert names(conversation(b"STARTTLS\r\n", b"220 go\r\n", HELLO)) == ["files.example.org"]
 
 
+PROXY_HEADERS = (
+    b"PROXY TCP4 192.0.2.1 192.0.2.2 52176 443\r\n",
+    b"\r\n\r\n\0\r\nQUIT\n\x21\x11" + sized(bytes(12), 2),
+)
+
+
+@pytest.mark.parametrize("header", PROXY_HEADERS)
+@pytest.mark.parametrize("opening", [HELLO, b"GET / HTTP/1.1\r\nHost: files.example.org\r\n\r\n"])
+def test_a_name_after_a_load_balancer_s_header(header, opening):
+    assert names(conversation(header + opening)) == ["files.example.org"]
+
+
+def over_rdp(port=3389):
+    datagrams = b"\xff" * 4 + bytes(40), bytes.fromhex("0014c101f40164e064000100") + HELLO
+    return [wire.ip(CLIENT, SERVER, 17, wire.udp(50000, port, each)) for each in datagrams]
+
+
+def test_a_hello_in_rdp_over_udp():
+    assert (names(over_rdp()), names(over_rdp(4000))) == (["files.example.org"], [""])
+
+
 def test_ja4_of_the_example_in_its_specification():
     ciphers = words(
         "0a0a,1301,1302,1303,c02b,c02f,c02c,c030,cca9,cca8,c013,c014,009c,009d,002f,0035"

@@ -126,6 +126,16 @@ def test_links_and_wrappers(name, version):
     assert [row] == wire.sessions(wire.pcap(packets))
 
 
+TEREDO_HEADERS = b"", bytes(8), b"\0\1\2\3" + bytes(14), b"\0\1\0\0" + bytes(9) + bytes(8)
+
+
+@pytest.mark.parametrize("header", TEREDO_HEADERS)
+def test_teredo_with_its_authentication_and_origin(header):
+    packets = wire.conversation(REQUEST, REPLY, **VERSIONS["ipv6"])
+    wrapped = [over_udp(3544, header + packet) for packet in packets]
+    assert wire.sessions(wire.pcap(wrapped, 1)) == wire.sessions(wire.pcap(packets))
+
+
 def test_ipv6_extension_headers():
     headers = b"\x3c\0" + bytes(6) + b"\x33\x01" + bytes(14) + b"\x11\x01" + bytes(10)
     (row,) = wire.sessions(wire.pcap([outer(0, headers + wire.udp(5000, 6000, b"data"), 6)]))

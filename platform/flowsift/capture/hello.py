@@ -33,6 +33,8 @@ HELLO = np.dtype(
     align=True,
 )
 _HOST, _HTTP = constant(b"\nhost:"), constant(b" http/1.")
+_PROXY_V1, _PROXY_V2 = constant(b"proxy "), constant(b"\r\n\r\n\0\r\nquit\n")
+_RDP_HEADER_BYTES = 64  # at most, before the TLS records of a datagram
 _VERSIONS = {0x0304: "13", 0x0303: "12", 0x0302: "11", 0x0301: "10", 0x0300: "s3", 0x0002: "s2"}
 _VERSIONS |= {0xFEFF: "d1", 0xFEFD: "d2", 0xFEFC: "d3"}
 _SERVER_NAME, _SIGNATURES, _ALPN, _SUPPORTED_VERSIONS = 0, 13, 16, 43
@@ -184,8 +186,29 @@ def read_http_host(data: np.ndarray, at: int, end: int, hello: Record) -> bool:
 
 
 @kernel
+def _after_proxy_header(data: np.ndarray, at: int, end: int) -> int:
+    """Load balancers open a connection with the client's address, in HAProxy's PROXY protocol."""
+    if matches(data, at, end, _PROXY_V2) and at + 16 <= end:
+        return min(at + 16 + be16(data, at + 14), end)
+    if matches(data, at, end, _PROXY_V1):
+        for place in range(at, end):
+            if data[place] == 10:
+                return place + 1
+    return at
+
+
+@kernel
+def read_rdp_datagram(data: np.ndarray, at: int, end: int, hello: Record) -> None:
+    """RDP runs TLS over UDP, behind headers of its own that vary in length."""
+    for place in range(at, min(at + _RDP_HEADER_BYTES, end)):
+        if not hello.name_length and starts_client_hello(data, place, end):
+            read_client_hello(data, place + 5, end, TLS, hello)
+
+
+@kernel
 def read_opening(data: np.ndarray, at: int, end: int, hello: Record) -> int:
     """Read a stream from `at`: 2 if a ClientHello starts there, 1 if an HTTP request, else 0."""
+    at = _after_proxy_header(data, at, end)
     if starts_client_hello(data, at, end):
         read_client_hello(data, at, join_records(data, at, end), TLS, hello)
         return 2

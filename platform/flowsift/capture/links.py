@@ -106,8 +106,14 @@ def udp_tunnel(
         while data[at] & 4 and after < end and data[after - 1] and data[after]:
             after += 4 * wide(data[after])  # an extension header
         return ANY_IP, after
-    if (dst_port == _TEREDO_PORT or src_port == _TEREDO_PORT) and data[at] >> 4 == 6:
-        return IPV6, at
+    if dst_port == _TEREDO_PORT or src_port == _TEREDO_PORT:
+        after = at
+        if be16(data, after) == 1:  # authentication (RFC 4380, 5.1.1)
+            after += 13 + wide(data[after + 2]) + wide(data[after + 3])
+        if after + 2 <= end and be16(data, after) == 0:  # origin
+            after += 8
+        if after < end and data[after] >> 4 == 6:
+            return IPV6, after
     if (dst_port == _CAPWAP_PORT or src_port == _CAPWAP_PORT) and data[at] == 0:
         after = at + 4 * wide(data[at + 1] >> 3)
         if not data[at + 3] & 0x88 and at + 8 <= after and after + 4 <= end:  # whole frames only

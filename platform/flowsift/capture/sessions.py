@@ -11,7 +11,7 @@ from flowsift.capture import segments as kept
 from flowsift.capture.compiled import Record, kernel
 from flowsift.capture.connections import SESSION, track
 from flowsift.capture.endpoints import community_ids, endpoint_columns, oriented
-from flowsift.capture.hello import HELLO, alpn_text, ja4, read_opening
+from flowsift.capture.hello import HELLO, alpn_text, ja4, read_opening, read_rdp_datagram
 from flowsift.capture.packets import BATCH_PACKETS, Batch, Tally
 from flowsift.capture.record import SECOND, TCP
 from flowsift.capture.table import Tracker
@@ -19,6 +19,7 @@ from flowsift.config import CaptureConfig
 from flowsift.storage import Input
 
 VIEW_COLUMNS = ("payload", "payload_length", "heads", "sizes", "gaps")
+_RDP_PORT = 3389
 _BLOCKS_A_SESSION = 4  # on average; one session may hold many more
 # The most that a batch can store: each packet a whole opening, in as many parts as it has gaps.
 _BLOCKS_A_BATCH = BATCH_PACKETS * (kept.OPENING_BYTES // kept.BLOCK_BYTES + kept.SIZED_PACKETS)
@@ -176,6 +177,8 @@ def _read_hellos(
             count = _gather(session, segments[slot], side, blocks, opening, ends)
             if not is_tcp:
                 in_datagrams[row] = count > 0 and _may_hold_hello(opening, ends[count])
+                for number in range(count if keys[slot].port[1 - side] == _RDP_PORT else 0):
+                    read_rdp_datagram(opening, ends[number], ends[number + 1], hellos[row])
                 break
             # A hello may follow STARTTLS or CONNECT, so each segment is a candidate.
             for number in range(count):
