@@ -177,7 +177,9 @@ def unknown():
     report("the same apps on 8.1 flagged", flagged(old, new), at_most=0.1)
     devices, shares = load(captures("iot-sentinel/iot-sentinel"), CONFIG).data, []
     for seed in range(6):
-        out = np.isin(devices.labels, np.random.default_rng(seed).choice(31, 6, replace=False))
+        out = np.isin(
+            devices.labels, np.random.default_rng(seed).permutation(len(devices.classes))[:6]
+        )
         shares.append(flagged(devices[~out], devices[out]))
     report(f"six IoT devices left out {np.round(shares, 2)}", float(np.mean(shares)), at_least=0.8)
 

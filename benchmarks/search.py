@@ -1,12 +1,12 @@
 """Optuna's search beside a random one, and what Tune adds to a trial."""
 
+import os
 import shutil
-import time
 
 import numpy as np
 import yaml
 
-from common import SCRATCH, captures, report, run_parts
+from common import FLOWSIFT, SCRATCH, captures, report, run_parts, whole_command
 from flowsift.cluster.connection import connected
 from flowsift.config import CONFIGS, load_config
 from flowsift.search.record import Record
@@ -26,30 +26,25 @@ PROBLEMS = {
 }
 
 
-def searched(method, parts, config, sampler, trials=30):
-    """The record, and the wall seconds from the first trial's start to the last's end."""
+def space_file(method, sampler):
+    usual = yaml.safe_load((CONFIGS / f"spaces/{method}.yaml").read_text())
+    (file := SCRATCH / f"{method}-{sampler}.yaml").write_text(
+        yaml.dump(usual | {"sampler": sampler})
+    )
+    return str(file)
+
+
+def best_loss(method, parts, config, sampler):
     from flowsift.cluster.tune import run_trials
 
-    shutil.rmtree(folder := SCRATCH / "search", ignore_errors=True)
-    (file := SCRATCH / "space.yaml").write_text(
-        yaml.dump(
-            yaml.safe_load((CONFIGS / f"spaces/{method}.yaml").read_text()) | {"sampler": sampler}
-        )
-    )
-    space, ends = Space.load(str(file), config), []
-    record, first = (
-        Record(Location.of(folder), "benchmark", space, {}),
-        space.defaults(config, len(parts.learn.classes)),
-    )
+    shutil.rmtree(folder := SCRATCH / "trials", ignore_errors=True)
+    space = Space.load(space_file(method, sampler), config)
+    record = Record(Location.of(folder), "benchmark", space, {})
+    first = space.defaults(config, len(parts.learn.classes))
     run_trials(
-        Workbench(config, parts, None),
-        record,
-        list(range(trials)),
-        [first],
-        np.inf,
-        lambda _: ends.append(time.time()),
+        Workbench(config, parts, None), record, list(range(30)), [first], np.inf, lambda _: None
     )
-    return record, ends[-1] - min(trial.started for trial in record.trials.values())
+    return record.best().validation["loss"]
 
 
 def against_random():
@@ -59,11 +54,7 @@ def against_random():
             for seed in range(3):
                 loaded.config = loaded.config.updated({"seed": seed})
                 for sampler, own in losses.items():
-                    own.append(
-                        searched(method, loaded.split(None), loaded.config, sampler)[0]
-                        .best()
-                        .validation["loss"]
-                    )
+                    own.append(best_loss(method, loaded.split(None), loaded.config, sampler))
             report(
                 f"{method}, best validation loss",
                 {name: np.round(own, 4).tolist() for name, own in losses.items()},
@@ -76,24 +67,27 @@ def against_random():
 
 
 def overhead():
-    source, settings = PROBLEMS["elm"]
-    loaded = load(source, load_config(None, settings))
-    with connected():
-        (record, one), (_, two) = (
-            searched(
-                "elm",
-                loaded.split(None),
-                loaded.config.updated({"cluster.workers": workers}),
-                "random",
-            )
-            for workers in (1, 2)
+    """The same 30 trials through the command, MLflow included, on one core and on two."""
+    spans, cores = {}, sorted(os.sched_getaffinity(0))
+    for count in (1, 2):
+        shutil.rmtree(folder := SCRATCH / "search", ignore_errors=True)
+        whole, _ = whole_command(
+            *("taskset", "-c", ",".join(map(str, cores[:count]))),
+            *(FLOWSIFT, "tune", *corrected_flows(), "-o", folder, "--trials", 30),
+            *("--space", space_file("elm", "random"), "-s", "data.max_rows=8000"),
         )
-    report(
-        "s a trial outside the trial",
-        (one - sum(trial.seconds for trial in record.trials.values())) / 29,
-        at_most=0.3,
-    )
-    report(f"two cores against one ({two:.1f} and {one:.1f} s)", one / two, at_least=1.7)
+        trials = Record.open(Location.of(folder)).trials.values()
+        spans[count] = max(each.started + each.seconds for each in trials) - min(
+            each.started for each in trials
+        )
+        report(
+            f"{count} core(s): the trials and the whole command, s",
+            np.round([spans[count], whole], 1),
+        )
+        if count == 1:
+            between = (spans[1] - sum(each.seconds for each in trials)) / 29
+            report("s a trial outside the trial", between, at_most=0.3)
+    report("the trials on two cores against one", spans[1] / spans[2], at_least=1.7)
 
 
 if __name__ == "__main__":

@@ -7,4 +7,4 @@ ensemble:
 elm:
   hidden: 256
   polish_steps: 30000
-  selection: {keep: 0.7}
+  selection: {keep: 1}

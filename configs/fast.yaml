@@ -3,5 +3,6 @@ ensemble:
   experts: [sizes+name, ngrams+sizes+name]
 elm:
   hidden: 32
+  wave: 0
   polish_steps: 4000
   selection: {keep: 0.3, rounds: 5}

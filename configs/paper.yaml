@@ -17,6 +17,7 @@ elm:
   hidden: 117
   activation: sigmoid
   scaling: minmax
+  wave: 0
   output: carried
   class_weight: 0
   polish_steps: 0

@@ -122,7 +122,7 @@ class EnsembleConfig(Settings):
 
 class SelectionConfig(Settings):
     fisher_cut: float = setting(0.0, "Features with a lower Fisher score go.", ge=0)
-    keep: float = setting(0.5, "Elimination stops at this share of the features.", gt=0, le=1)
+    keep: float = setting(0.7, "Elimination stops at this share of the features.", gt=0, le=1)
     rounds: int = setting(4, "Rounds of elimination; 0 removes one feature a round.", ge=0)
     tolerance: float = setting(0.002, "Elimination stops before it costs this much accuracy.", ge=0)
     rows: int = setting(6000, "Training rows sampled for the elimination network.", ge=10)
@@ -154,6 +154,9 @@ class ElmConfig(Settings):
     scaling: Literal["log", "minmax"] = setting(
         "log", "Signed logarithm and standardising, or min-max."
     )
+    wave: float = setting(
+        2.0, "Period of a triangle wave of each scaled feature, as a second input; 0 is none.", ge=0
+    )
     output: Literal["solved", "carried"] = setting(
         "solved", "Solve each particle's output weights, or carry them in the particle."
     )
@@ -163,7 +166,10 @@ class ElmConfig(Settings):
     )
     polish_steps: int = setting(12_000, "Most gradient steps on the best particle.", ge=0)
     polish_rate: float = setting(0.01, "Adam's largest step size in the polish.", gt=0)
-    polish_noise: float = setting(0.15, "Noise added to the scaled inputs in the polish.", ge=0)
+    polish_noise: float = setting(0.15, "Noise on the scaled inputs as the polish starts.", ge=0)
+    refit: bool = setting(
+        True, "End with a short polish on the validation rows too, unless `false_alarms` is set."
+    )
     false_alarms: float | None = setting(
         None, "Set the attack threshold to flag this share of benign validation rows.", gt=0, lt=1
     )

@@ -126,7 +126,7 @@ def _learn_elm(parts: Partition, config: Config, runtime: Runtime) -> tuple[Mode
         advance(f"{len(selection.kept)} of {len(data.columns)} kept")
     features = feature_matrix(data.table, selection.kept)
     with bar("Swarming", settings.swarm.iterations + 1) as advance:
-        elm, curve = fit_elm(
+        fitted = fit_elm(
             settings,
             features,
             data.labels,
@@ -136,6 +136,7 @@ def _learn_elm(parts: Partition, config: Config, runtime: Runtime) -> tuple[Mode
             scorer=runtime.scorer,
             hooks=_shown(runtime.hooks, advance, "fitness"),
         )
+    elm, curve = fitted.elm, fitted.curve
     novelty = FlowNovelty.fit(
         elm.scale(features), data.labels, held, config.unknown_rate, config.seed
     )
@@ -144,4 +145,4 @@ def _learn_elm(parts: Partition, config: Config, runtime: Runtime) -> tuple[Mode
         "swarm": {"fitness": curve, "converged_at": converged_at(curve)},
     }
     model = FlowModel(config, data.classes, facts, "", elm, novelty, selection.kept, data.dialect)
-    return model, elm.predict(features[:, held]).probabilities
+    return model, fitted.validation

@@ -126,6 +126,7 @@ class Packed:
                     output,
                     config.elm.scaling == "log",
                     config.elm.activation == "sigmoid",
+                    config.elm.wave,
                 )
                 return FlowModel(
                     *common,

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from flowsift.elm.fitness import Objective, Scorer
-from flowsift.elm.network import Elm, fit_scaling, scale
+from flowsift.elm.network import Elm, fit_scaling, layer_inputs, scale
 from flowsift.prediction import softmax
 
 RANDOM = np.random.default_rng(0)
@@ -12,11 +12,12 @@ FEATURES = (RANDOM.normal(size=(7, 9000)) * 10.0 ** RANDOM.integers(6, size=(7, 
 )
 
 
-@pytest.mark.parametrize("sigmoid", [False, True])
-def test_the_compiled_network_is_the_plain_one(sigmoid):
-    hidden, output = (RANDOM.normal(size=shape).astype(np.float32) for shape in ((13, 8), (3, 14)))
-    elm = Elm(fit_scaling(FEATURES, True), hidden, output, True, sigmoid)
-    units = hidden[:, :-1] @ elm.scale(FEATURES) + hidden[:, -1:]
+@pytest.mark.parametrize(("sigmoid", "wave"), [(False, 2), (True, 0)])
+def test_the_compiled_network_is_the_plain_one(sigmoid, wave):
+    shapes = (13, 15 if wave else 8), (3, 14)
+    hidden, output = (RANDOM.normal(size=shape).astype(np.float32) for shape in shapes)
+    elm = Elm(fit_scaling(FEATURES, True), hidden, output, True, sigmoid, wave)
+    units = hidden @ layer_inputs(elm.scale(FEATURES), wave).T
     units = 1 / (1 + np.exp(-units)) if sigmoid else units.clip(0)
     probabilities = elm.predict(FEATURES).probabilities
     np.testing.assert_allclose(
@@ -25,6 +26,11 @@ def test_the_compiled_network_is_the_plain_one(sigmoid):
     np.testing.assert_array_equal(
         elm.predict(FEATURES[:, 8500:8501]).probabilities, probabilities[8500:8501]
     )
+
+
+def test_a_wave_rises_and_falls_once_a_period():
+    scaled = np.array([[-1, 0, 0.5, 1, 2]], np.float32)
+    assert layer_inputs(scaled, 2).T.tolist() == [*scaled.tolist(), [1, -1, 0, 1, -1], [1] * 5]
 
 
 def test_scaling():

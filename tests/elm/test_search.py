@@ -87,7 +87,7 @@ def test_probabilities_are_calibrated(overlapping, settings):
     features, labels, held = overlapping
     prediction = fit_elm(
         load_config(None, ["elm.swarm.iterations=1", *settings]).elm, features, labels, held, 0
-    )[0].predict(features)
+    ).elm.predict(features)
     assert prediction.probabilities.max(axis=1).mean() == pytest.approx(
         (prediction.labels == labels).mean(), abs=0.02
     )
@@ -98,8 +98,18 @@ def test_a_false_alarm_rate_becomes_the_threshold(overlapping):
     config = load_config(
         None, ["elm.swarm.iterations=1", "elm.polish_steps=100", "elm.false_alarms=0.02"]
     ).elm
-    flagged = fit_elm(config, features, labels, held, 0, benign=0)[0].predict(features).labels
+    flagged = fit_elm(config, features, labels, held, 0, benign=0).elm.predict(features).labels
     assert 0.015 < flagged[held & (labels == 0)].mean() <= 0.02
+
+
+def test_validation_scores_come_from_before_those_rows_are_learnt(overlapping):
+    quick = ["elm.swarm.iterations=1", "elm.polish_steps=100"]
+    refitted, plain = (
+        fit_elm(load_config(None, [*quick, f"elm.refit={refit}"]).elm, *overlapping, 0)
+        for refit in (True, False)
+    )
+    np.testing.assert_array_equal(refitted.validation, plain.validation)
+    assert not np.array_equal(refitted.elm.hidden, plain.elm.hidden)
 
 
 def test_the_paper_preset_learns(sample_flows):

@@ -1,7 +1,7 @@
 """The whole training of an ELM: scaling, feature selection, the swarm, polish and calibration."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,18 +9,20 @@ from flowsift.checkpoint import Hooks
 from flowsift.config import ElmConfig
 from flowsift.data.splits import balanced_sample
 from flowsift.elm.fitness import Objective, Scorer
-from flowsift.elm.network import Elm, fit_scaling, scale
-from flowsift.elm.polish import polish
+from flowsift.elm.network import Elm, fit_scaling, layer_inputs, scale
+from flowsift.elm.polish import Layers, polish
 from flowsift.elm.search import Score, search
 from flowsift.elm.selection import Selection, select_features
 from flowsift.errors import InputError
-from flowsift.prediction import fit_scales
+from flowsift.prediction import fit_scales, softmax
 
 _SHIFT_MARGIN = 1e-3
+_SHARPNESS = 5.0  # turns outputs fitted to 0 and 1 into logits
+_REFIT_SHARE = 0.4  # of the polish's steps, step size and noise
 
 
 def hidden_units(config: ElmConfig, classes: int) -> int:
-    return config.hidden or min(48 + 8 * classes, 256)
+    return config.hidden or min(20 + 6 * classes, 256)
 
 
 def choose_features(
@@ -39,6 +41,13 @@ def choose_features(
     return selection
 
 
+@dataclass
+class FittedElm:
+    elm: Elm
+    curve: list[float]  # the swarm's best fitness by iteration
+    validation: np.ndarray  # probabilities of the validation rows, before any were learnt from
+
+
 def fit_elm(
     config: ElmConfig,
     features: np.ndarray,
@@ -49,68 +58,79 @@ def fit_elm(
     benign: int | None = None,
     scorer: Callable[[Objective], Score] = Scorer,
     hooks: Hooks | None = None,
-) -> tuple[Elm, list[float]]:
-    """The network, and the swarm's best fitness by iteration.
+) -> FittedElm:
+    """`benign` is the class that `false_alarms` is about."""
+    logarithm, sigmoid = config.scaling == "log", config.activation == "sigmoid"
+    scaling = fit_scaling(features[:, ~is_validation], logarithm)
+    inputs = layer_inputs(scale(features, scaling, logarithm), config.wave)
+    training, truth = inputs[~is_validation], labels[~is_validation]
+    weights = _class_weights(labels, config.class_weight)
+    layers, curve = _swarm(
+        config, training, truth, int(labels.max()) + 1, seed, scorer, hooks or Hooks()
+    )
+    if config.polish_steps:
+        layers = layers[0], layers[1] * _SHARPNESS
+        layers = polish(layers, training, truth, weights[~is_validation], config, seed)
 
-    `benign` is the class that `false_alarms` is about.
-    """
-    logarithm, sigmoid, carried = (
-        config.scaling == "log",
-        config.activation == "sigmoid",
-        config.output == "carried",
-    )
-    training, truth, classes = (
-        features[:, ~is_validation],
-        labels[~is_validation],
-        int(labels.max()) + 1,
-    )
-    scaling = fit_scaling(training, logarithm)
-    inputs = np.ones((len(truth), len(features) + 1), np.float32)
-    inputs[:, :-1] = scale(training, scaling, logarithm).T
-    targets = np.eye(classes, dtype=np.float32)[truth][
-        :, int(classes == 2) :
-    ]  # two classes: one output
+    validation, answers = features[:, is_validation], labels[is_validation]
+    elm = Elm(scaling, *layers, logarithm, sigmoid, config.wave)
+    scores = elm.scores(validation)
+    (factor,) = fit_scales(scores[None], answers, 1.0 if config.polish_steps else 10.0)
+    shift = np.zeros(len(layers[1]), np.float32)
+    if config.false_alarms:
+        shift[benign] = _benign_shift(scores * factor, answers, benign, config.false_alarms)
+    elif config.polish_steps and config.refit:
+        layers = polish(layers, inputs, labels, weights, config, seed, _REFIT_SHARE)
+    output = layers[1] * factor
+    output[:, -1] += shift
+    elm = replace(elm, hidden=layers[0], output=output)
+    return FittedElm(elm, curve, softmax(scores * factor + shift))
+
+
+def _swarm(
+    config: ElmConfig,
+    inputs: np.ndarray,
+    labels: np.ndarray,
+    classes: int,
+    seed: int,
+    scorer: Callable[[Objective], Score],
+    hooks: Hooks,
+) -> tuple[Layers, list[float]]:
+    """The best particle's layers, with an output for each class."""
+    outputs = slice(1, None) if classes == 2 else slice(None)  # two classes need one
     whole = Objective(
         inputs,
-        np.ascontiguousarray(targets),
-        _class_weights(truth, config.class_weight),
+        np.ascontiguousarray(np.eye(classes, dtype=np.float32)[labels, outputs]),
+        _class_weights(labels, config.class_weight),
         hidden_units(config, classes),
-        sigmoid,
-        None if carried else config.ridge,
+        config.activation == "sigmoid",
+        None if config.output == "carried" else config.ridge,
     )
-    rows = balanced_sample(truth, config.swarm.rows, np.random.default_rng(seed))
+    rows = balanced_sample(labels, config.swarm.rows, np.random.default_rng(seed))
+    # The sample is balanced, so each row also stands for those of its class that were left out.
+    own = labels[rows]
+    weights = whole.weights[rows] * np.bincount(labels)[own] / np.bincount(own)[own]
     sample = replace(
         whole,
         inputs=inputs[rows],
-        targets=targets[rows],
-        weights=_class_weights(truth[rows], config.class_weight),
+        targets=whole.targets[rows],
+        weights=(weights / weights.mean()).astype(np.float32),
     )
-    particle, curve = search(sample, scorer(sample), config.swarm, seed, hooks or Hooks())
-
+    particle, curve = search(sample, scorer(sample), config.swarm, seed, hooks)
     first, second = Scorer(whole).layers(particle)
     if classes == 2:
         second[0, -1] -= 0.5
         second = np.concatenate([-second, second])
-    if config.polish_steps:
-        first, second = polish((first, second), inputs, truth, whole.weights, config, seed)
-    elm = Elm(scaling, first, second, logarithm, sigmoid)
-    validation, answers = features[:, is_validation], labels[is_validation]
-    second = (
-        second
-        * fit_scales(elm.scores(validation)[None], answers, 1.0 if config.polish_steps else 10.0)[0]
-    )
-    if config.false_alarms:
-        if benign is None or not (answers == benign).any():
-            raise InputError(
-                "elm.false_alarms needs validation rows of a class named in data.benign"
-            )
-        # The threshold goes into the benign class's bias, so the label stays the likeliest class.
-        scores = replace(elm, output=second).scores(validation[:, answers == benign])
-        margins = np.delete(scores, benign, axis=1).max(axis=1) - scores[:, benign]
-        second[benign, -1] += (
-            np.quantile(margins, 1 - config.false_alarms, method="higher") + _SHIFT_MARGIN
-        )
-    return replace(elm, output=second), curve
+    return (first, second), curve
+
+
+def _benign_shift(scores: np.ndarray, labels: np.ndarray, benign: int | None, rate: float) -> float:
+    """The threshold goes into the benign class's bias, so the label stays the likeliest class."""
+    if benign is None or not (labels == benign).any():
+        raise InputError("elm.false_alarms needs validation rows of a class named in data.benign")
+    own = scores[labels == benign]
+    margins = np.delete(own, benign, axis=1).max(axis=1) - own[:, benign]
+    return float(np.quantile(margins, 1 - rate, method="higher")) + _SHIFT_MARGIN
 
 
 def _class_weights(labels: np.ndarray, power: float) -> np.ndarray:

@@ -47,16 +47,29 @@ def scale(features: np.ndarray, scaling: np.ndarray, logarithm: bool) -> np.ndar
     return scaled
 
 
+def layer_inputs(scaled: np.ndarray, wave: float) -> np.ndarray:
+    """What the hidden layer reads, a row for each flow: the features, their waves, and a 1."""
+    inputs = np.ones((_width(len(scaled), wave) + 1, scaled.shape[1]), np.float32)
+    inputs[: len(scaled)] = scaled
+    _add_waves(inputs, len(scaled), scaled.shape[1], float(wave))
+    return np.ascontiguousarray(inputs.T)
+
+
+def _width(features: int, wave: float) -> int:
+    return 2 * features if wave else features
+
+
 @dataclass(frozen=True)
 class Elm:
     scaling: np.ndarray
-    hidden: np.ndarray  # units × (features + 1), the bias last
+    hidden: np.ndarray  # units × (inputs + 1), the bias last
     output: np.ndarray  # classes × (units + 1): calibrated logits
     logarithm: bool
     sigmoid: bool
+    wave: float  # the period of each scaled feature's triangle wave, or 0 for none
 
     def __post_init__(self) -> None:
-        fitting = (len(self.scaling) + 1, len(self.hidden) + 1, 4)
+        fitting = (_width(len(self.scaling), self.wave) + 1, len(self.hidden) + 1, 4)
         if (self.hidden.shape[1], self.output.shape[1], self.scaling.shape[1]) != fitting:
             raise ValueError("the layers do not fit each other")
 
@@ -74,7 +87,7 @@ class Elm:
 
     @cached_property
     def _layers(self) -> tuple[np.ndarray, np.ndarray]:
-        inputs, units = _in_fours(len(self.scaling)), _in_fours(len(self.hidden))
+        inputs, units = _in_fours(self.hidden.shape[1] - 1), _in_fours(len(self.hidden))
         return _padded(self.hidden, units, inputs), _padded(
             self.output, _in_fours(len(self.output)), units
         )
@@ -91,7 +104,7 @@ class Elm:
             tiles = tuple(
                 np.zeros((height, min(_TILE, len(result.T))), np.float32) for height in heights
             )
-            options = self.logarithm, self.sigmoid, normalise
+            options = self.logarithm, self.sigmoid, float(self.wave), normalise
             _forward(
                 features,
                 rows.start,
@@ -163,6 +176,17 @@ def _scale(
 
 
 @kernel
+def _add_waves(inputs: np.ndarray, features: int, rows: int, period: float) -> None:
+    """A wave lets a few units tell apart values that lie close together, as a tree's cuts do."""
+    frequency = np.float32(1 / period)
+    for feature in range(features if period else 0):
+        values, out = inputs[feature], inputs[features + feature]
+        for row in range(rows):
+            turns = values[row] * frequency
+            out[row] = np.float32(4) * abs(turns - np.rint(turns)) - np.float32(1)
+
+
+@kernel
 def _four(weights: np.ndarray, at: int) -> tuple[Any, Any, Any, Any]:
     return weights[at], weights[at + 1], weights[at + 2], weights[at + 3]
 
@@ -219,6 +243,7 @@ def _forward(
     tiles: tuple[np.ndarray, ...],
     logarithm: bool,
     sigmoid: bool,
+    wave: float,
     normalise: bool,
     result: np.ndarray,
 ) -> None:
@@ -226,6 +251,7 @@ def _forward(
     for at in range(start, stop, _TILE):
         rows = min(_TILE, stop - at)
         _scale(features, at, at + rows, scaling, logarithm, inputs)
+        _add_waves(inputs, len(scaling), rows, wave)
         _dense(hidden, inputs, units, rows)
         for unit in range(len(units)):
             values = units[unit]

@@ -1,38 +1,41 @@
 """Gradient steps on the best particle."""
 
+import math
+
 import numpy as np
 import torch
 from torch.nn import functional
 
 from flowsift.config import ElmConfig
 
+Layers = tuple[np.ndarray, np.ndarray]
 _BATCH, _NOISE_ROWS = 512, 16_384
 _FEWEST_STEPS, _PASSES = 1500, 200  # a small table needs fewer steps
-_SHARPNESS = 5.0  # turns outputs fitted to 0 and 1 into logits
 _DECAY = 0.02
 
 
 def polish(
-    layers: tuple[np.ndarray, np.ndarray],
+    layers: Layers,
     inputs: np.ndarray,
     labels: np.ndarray,
     weights: np.ndarray,
     config: ElmConfig,
     seed: int,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Both layers after Adam on the cross-entropy. Rows are drawn in proportion to `weights`."""
-    first, second = (
-        torch.nn.Parameter(torch.tensor(layer)) for layer in (layers[0], layers[1] * _SHARPNESS)
-    )
+    share: float = 1,
+) -> Layers:
+    """Both layers after Adam on the cross-entropy. Rows are drawn in proportion to `weights`.
+
+    A `share` below 1 runs that much of the schedule's end.
+    """
+    first, second = (torch.nn.Parameter(torch.tensor(layer)) for layer in layers)
     activation = torch.sigmoid if config.activation == "sigmoid" else torch.relu
     rows, targets = torch.from_numpy(inputs), torch.from_numpy(labels).long()
     optimizer = torch.optim.AdamW(
         [first, second], betas=(0.9, 0.99), weight_decay=_DECAY, fused=True
     )
-    random, steps = (
-        np.random.default_rng(seed),
-        min(config.polish_steps, _FEWEST_STEPS + _PASSES * len(labels) // _BATCH),
-    )
+    random = np.random.default_rng(seed)
+    steps = min(config.polish_steps, _FEWEST_STEPS + _PASSES * len(labels) // _BATCH)
+    steps = math.ceil(share * steps)
     draws = random.multinomial(
         _BATCH * min(steps, 8000), weights.astype(np.float64) / weights.sum(dtype=np.float64)
     )
@@ -46,10 +49,11 @@ def polish(
     noise[:, -1] = 0
     for step, at in enumerate(random.integers(_NOISE_ROWS, size=steps).tolist()):
         progress, batch = (step + 1) / (steps + 1), batches[step % len(batches)]
-        optimizer.param_groups[0]["lr"] = config.polish_rate * min(20 * progress, 1 - progress)
-        hidden = activation(
-            functional.linear(rows.index_select(0, batch) + noise[at : at + _BATCH], first)
-        )
+        left = share * (1 - progress)
+        optimizer.param_groups[0]["lr"] = config.polish_rate * min(20 * share * progress, left)
+        # The noise fades, so that the last steps can part rows that lie close together.
+        noisy = rows.index_select(0, batch).add_(noise[at : at + _BATCH], alpha=left)
+        hidden = activation(functional.linear(noisy, first))
         optimizer.zero_grad()
         functional.cross_entropy(
             functional.linear(hidden, second[:, :-1], second[:, -1]), targets[batch]

@@ -1,7 +1,8 @@
 """Flags sessions unlike any in training.
 
-A session is sketched by MinHash over its byte 4-grams and over its packet sizes. Its distance is
-one less the mean of the two Jaccard similarities to the nearest training session.
+A session is sketched by MinHash over its byte 4-grams and over its packet sizes. The distance of
+two is one less the mean of those Jaccard similarities. A session is known if it is within the reach
+of a training session, and that is short for one which other files repeat almost exactly.
 """
 
 from dataclasses import dataclass
@@ -17,55 +18,60 @@ from flowsift.experts.sizes import size_tokens
 
 _BINS = 128
 _EXAMPLES = 8192
+_SPREADS = 6  # an example reaches this many times as far as its second neighbour
+_LEAST_REACH = 0.02  # of the usual reach
+_EDGE = 1.00001  # so that rounding does not put a row that set the reach beyond it
 
 
 @dataclass
 class SessionNovelty:
     examples: np.ndarray  # sketches of training sessions, in the order of their classes
     starts: np.ndarray  # where each class's examples begin
-    threshold: np.ndarray
+    reach: np.ndarray  # of each example
 
     @classmethod
     def fit(
         cls, sessions: Sessions, labels: np.ndarray, groups: np.ndarray, rate: float, seed: int
     ) -> "SessionNovelty":
-        """The threshold flags `rate` of the rows when each is judged without its own group."""
+        """`rate` of the rows are out of reach when each is judged without its own group."""
         rows = balanced_sample(labels, _EXAMPLES, np.random.default_rng(seed))
         rows = rows[np.argsort(labels[rows], kind="stable")]
-        examples, starts = (
-            _sketch(sessions[rows]),
-            np.searchsorted(labels[rows], np.arange(labels.max() + 1)),
-        )
-        distances, own = np.empty(len(rows), np.float32), groups[rows].astype(np.int64)
-        _nearest(
-            examples,
-            own,
-            examples,
-            own,
-            starts[labels[rows]],
-            np.zeros(len(rows), np.float32),
-            distances,
-        )
+        examples, own = _sketch(sessions[rows]), labels[rows]
+        starts = np.searchsorted(own, np.arange(labels.max() + 1))
         # The sample is balanced, so each row stands for its class's share.
-        weights = (np.bincount(labels) / np.bincount(labels[rows]))[labels[rows]]
-        threshold = np.quantile(distances, 1 - rate, method="inverted_cdf", weights=weights)
-        return cls(examples, starts, np.array([threshold if rate else np.inf], np.float32))
+        weights = (np.bincount(labels) / np.bincount(own))[own]
+
+        def measure(reach: np.ndarray, near_enough: float) -> tuple[float, np.ndarray]:
+            """The distance that `rate` of the rows exceed, and each row's second distance."""
+            found = cls(examples, starts, reach)._two_nearest(
+                examples, own, near_enough, groups[rows]
+            )
+            limit = np.quantile(found[:, 0], 1 - rate, method="inverted_cdf", weights=weights)
+            return max(float(limit), 1 / (4 * _BINS)), found[:, 1]
+
+        usual, spreads = measure(np.ones(len(rows), np.float32), -1.0)
+        usual = min(usual, 1)
+        reach = np.minimum(_SPREADS * spreads + _LEAST_REACH * usual, usual)
+        return cls(examples, starts, reach * (measure(reach, 0.0)[0] if rate else np.inf))
 
     def is_unknown(self, sessions: Sessions, labels: np.ndarray) -> np.ndarray:
-        if self.examples.shape[1:] != (2, _BINS):
+        if self.examples.shape != (len(self.reach), 2, _BINS):
             raise ValueError("the sketches have the wrong shape")
-        limits = self.threshold.repeat(len(sessions))
-        distances, nobody = np.empty(len(sessions), np.float32), np.full(len(sessions), -1)
-        _nearest(
-            _sketch(sessions),
-            nobody,
-            self.examples,
-            np.zeros(len(self.examples), np.int64),
-            self.starts[labels],
-            limits,
-            distances,
-        )
-        return distances > limits
+        return self._two_nearest(_sketch(sessions), labels, _EDGE)[:, 0] > _EDGE
+
+    def _two_nearest(
+        self,
+        sketches: np.ndarray,
+        labels: np.ndarray,
+        near_enough: float,
+        groups: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """`groups` are given when the sketches are the examples themselves."""
+        distances = np.full((len(sketches), 2), np.inf, np.float32)
+        groups = np.zeros(0, np.int64) if groups is None else groups.astype(np.int64)
+        starts = self.starts[labels]
+        _nearest(sketches, self.examples, self.reach, groups, starts, near_enough, distances)
+        return distances
 
 
 def _sketch(sessions: Sessions) -> np.ndarray:
@@ -102,26 +108,27 @@ def _jaccard(first: np.ndarray, second: np.ndarray) -> Any:
 @kernel
 def _nearest(
     sketches: np.ndarray,
-    groups: np.ndarray,
     examples: np.ndarray,
-    example_groups: np.ndarray,
+    reach: np.ndarray,
+    groups: np.ndarray,
     starts: np.ndarray,
-    near_enough: np.ndarray,
+    near_enough: float,
     distances: np.ndarray,
 ) -> None:
-    """Distance to the nearest example of another group. The search begins with the row's own
-    class, and stops at one that is near enough, so a familiar session costs little."""
+    """The two least distances, in reaches, to examples of another group. The search begins with the
+    row's own class, and stops at one that is near enough, so a familiar session costs little."""
     for row in range(len(sketches)):
-        payload, sizes, best = sketches[row, 0], sketches[row, 1], np.float32(1)
+        payload, sizes = sketches[row, 0], sketches[row, 1]
+        best, second = distances[row, 0], distances[row, 1]
         views = np.float32(max(_jaccard(payload, payload) + _jaccard(sizes, sizes), 1))
         other = starts[row] % len(examples)
         for _ in range(len(examples)):
-            if best <= near_enough[row]:
+            if best <= near_enough or second <= 0:
                 break
-            if example_groups[other] != groups[row]:
-                similarity = _jaccard(payload, examples[other, 0]) + _jaccard(
-                    sizes, examples[other, 1]
-                )
-                best = min(best, np.float32(1 - similarity / views))
+            if not len(groups) or groups[other] != groups[row]:
+                similarity = _jaccard(payload, examples[other, 0])
+                similarity += _jaccard(sizes, examples[other, 1])
+                distance = (views - similarity) / (views * reach[other])
+                best, second = min(best, distance), min(second, max(best, distance))
             other = other + 1 if other + 1 < len(examples) else 0
-        distances[row] = best
+        distances[row, 0], distances[row, 1] = best, second

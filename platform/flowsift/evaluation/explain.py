@@ -1,11 +1,11 @@
 """Why a row got its label: Shapley values for flows, and removing each part for sessions."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from flowsift.data.views import Sessions
-from flowsift.elm.network import Elm, identity_scaling
+from flowsift.elm.network import identity_scaling
 from flowsift.evaluation.fields import fields
 from flowsift.experts.glance import FACTS, Glance
 from flowsift.model import FlowModel, Model, SessionModel, Verdicts
@@ -61,9 +61,7 @@ def shapley_values(model: FlowModel, features: np.ndarray, labels: np.ndarray) -
     is_own = (ranks[:, None, :] < np.arange(width + 1)[:, None]).transpose(
         2, 0, 1
     )  # columns × orders × steps
-    on_scaled = Elm(
-        identity_scaling(width), elm.hidden, elm.output, logarithm=False, sigmoid=elm.sigmoid
-    )
+    on_scaled = replace(elm, scaling=identity_scaling(width), logarithm=False)
     scaled, values = elm.scale(features), np.empty((len(labels), width))
     for start in range(0, len(labels), _FLOWS_AT_ONCE):
         rows = slice(start, start + _FLOWS_AT_ONCE)

@@ -60,7 +60,7 @@ class Workbench:
                     raise _Pruned
 
         try:
-            config = self.config.updated(settings)
+            config = self.config.updated(settings | {"elm.refit": False})  # it changes no score
             parts, memo = (
                 (self.parts, self.memo)
                 if config.reads_like(self.config)
