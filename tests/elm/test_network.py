@@ -4,6 +4,7 @@ import torch
 
 from flowsift.elm.fitness import Objective, Scorer
 from flowsift.elm.network import Elm, fit_scaling, layer_inputs, scale
+from flowsift.elm.polish import gradients
 from flowsift.prediction import softmax
 
 RANDOM = np.random.default_rng(0)
@@ -31,6 +32,21 @@ def test_the_compiled_network_is_the_plain_one(sigmoid, wave):
 def test_a_wave_rises_and_falls_once_a_period():
     scaled = np.array([[-1, 0, 0.5, 1, 2]], np.float32)
     assert layer_inputs(scaled, 2).T.tolist() == [*scaled.tolist(), [1, -1, 0, 1, -1], [1] * 5]
+
+
+@pytest.mark.parametrize("sigmoid", [False, True])
+def test_the_polish_s_gradient_is_autograd_s(sigmoid):
+    first, second, rows = (
+        torch.tensor(RANDOM.normal(size=shape), dtype=torch.float32)
+        for shape in ((9, 6), (3, 10), (40, 6))
+    )
+    labels = RANDOM.integers(3, size=40)
+    found = gradients(first, second, rows, labels, sigmoid)
+    hidden = rows @ first.requires_grad_().T
+    hidden = hidden.sigmoid() if sigmoid else hidden.relu()
+    scores = hidden @ second.requires_grad_()[:, :-1].T + second[:, -1]
+    torch.nn.functional.cross_entropy(scores, torch.tensor(labels)).backward()
+    torch.testing.assert_close(found, (first.grad, second.grad))
 
 
 def test_scaling():

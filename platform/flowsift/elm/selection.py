@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from flowsift.config import SelectionConfig
 from flowsift.data.splits import balanced_sample
+from flowsift.elm.threads import one_thread
 
 _LAYERS = (64, 32, 16)
 _BATCH, _FIRST_STEPS, _LATER_STEPS = 128, 1000, 300
@@ -78,7 +79,8 @@ def _eliminate(
 ) -> None:
     trial = _Trial(inputs, labels, is_validation, config.rows, seed)
     mask = torch.ones(inputs.shape[1])
-    network = trial.train(trial.start(), mask[None], _FIRST_STEPS, 3e-3)
+    train_one = one_thread()(trial.train)
+    network = train_one(trial.start(), mask[None], _FIRST_STEPS, 3e-3)
     first_accuracy = accuracy = trial.measure(network, mask[None])[0].item()
     selection.curve.append((len(mask), accuracy))
     surplus = len(mask) - max(round(config.keep * len(mask)), 1)
@@ -93,7 +95,7 @@ def _eliminate(
         accuracies, losses = torch.cat(results, 1).numpy()
         least_missed = np.lexsort((losses, -accuracies))[: len(batch)]
         mask = mask.index_fill(0, features[least_missed], 0)
-        network = trial.train(network, mask[None], _LATER_STEPS, 1e-3)
+        network = train_one(network, mask[None], _LATER_STEPS, 1e-3)
         changes, accuracy = accuracy - accuracies, trial.measure(network, mask[None])[0].item()
         if not len(batch) or accuracy < first_accuracy - config.tolerance:
             return
