@@ -71,6 +71,22 @@ def scores():
         )
 
 
+def unknown():
+    """Each attack is left out once, with a third of the others."""
+    names = sorted({file.name.rpartition("_")[0] for file in corrected_flows()} - {"BENIGN"})
+    shares = {}
+    for left_out in (names[turn::3] for turn in range(3)):
+        known = corrected_flows("BENIGN", *(name for name in names if name not in left_out))
+        model = SCRATCH / "known"
+        flowsift.train(known, model, settings={"cluster.workers": 1}, test="none")
+        for name in left_out:
+            rows = flowsift.classify(model, corrected_flows(name))
+            noticed = rows["unknown"] | (rows["label"] != "BENIGN")
+            shares[name] = rows["unknown"].mean(), noticed.mean()
+            report(f"{name}: flagged; flagged or called an attack", np.round(shares[name], 3))
+    report("the mean over attacks", np.mean(list(shares.values()), axis=0).round(3))
+
+
 def speed():
     table, model = paper_sized(), SCRATCH / "timed"
     seconds, megabytes = whole_command(FLOWSIFT, "train", table, "-o", model)
@@ -78,9 +94,12 @@ def speed():
     loaded = load(table, load_config())
     parts, ours = loaded.split(None), open_model(model)
     trees = Baseline("xgboost", loaded.config).fit(parts.learn)
-    own, theirs = (
-        fastest(lambda each=each: each.predict(loaded.data.table)) for each in (ours, trees)
-    )
+    # In turns, so that a busy spell on the machine slows both.
+    turns = [
+        [fastest(lambda each=each: each.predict(loaded.data.table), 2) for each in (ours, trees)]
+        for _ in range(5)
+    ]
+    own, theirs = np.min(turns, axis=0)
     report(
         "prediction, µs a row: ours and XGBoost's",
         np.round([own * 1e6 / 225_709, theirs * 1e6 / 225_709], 3),
@@ -189,4 +208,4 @@ def paper():
 
 
 if __name__ == "__main__":
-    run_parts(scores, speed, particles, intelelm, paper)
+    run_parts(scores, unknown, speed, particles, intelelm, paper)

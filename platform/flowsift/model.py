@@ -15,7 +15,7 @@ from flowsift.data.features import check_table, feature_matrix
 from flowsift.data.reading import Rows
 from flowsift.data.refine import NO_HANDSHAKE
 from flowsift.data.views import Sessions
-from flowsift.elm.network import Elm
+from flowsift.elm.network import ROWS_AT_ONCE, Elm
 from flowsift.elm.novelty import FlowNovelty
 from flowsift.ensemble.novelty import SessionNovelty
 from flowsift.ensemble.routing import Ensemble
@@ -228,7 +228,11 @@ class FlowModel(Model[np.ndarray]):
         return np.concatenate(parts, axis=1)
 
     def predict(self, table: pa.Table) -> Prediction:
-        return self.elm.predict(self.inputs(table))
+        # In parts, so that the features are still in cache when the network reads them.
+        parts = in_parallel(
+            lambda rows: self.elm.predict(self.inputs(table[rows])), len(table), ROWS_AT_ONCE
+        )
+        return Prediction(np.concatenate([part.probabilities for part in parts]))
 
     def judge(self, inputs: np.ndarray) -> Verdicts:
         prediction = self.elm.predict(inputs)

@@ -1,5 +1,7 @@
 """Scores a swarm's particles as Ray tasks."""
 
+import functools
+
 import numpy as np
 import ray
 import torch
@@ -37,9 +39,19 @@ def _score(stored: list[ray.ObjectRef], particles: np.ndarray) -> np.ndarray:
     key = stored[0].hex()
     if key not in _loaded:
         torch.set_num_threads(1)  # sums then come out the same on any number of workers
+        _stay_alive()
         _loaded.clear()
         _loaded[key] = Scorer(ray.get(stored[0]), device())
     return _loaded[key](particles)
+
+
+@functools.cache
+def _stay_alive() -> ray.ObjectRef:
+    """On a full cluster Ray ends a process that idles for a second, unless it owns an object.
+
+    The next trial's tasks would then wait for a new one to import torch.
+    """
+    return ray.put(None)
 
 
 def device() -> str:

@@ -12,7 +12,7 @@ from flowsift.prediction import Prediction, in_parallel
 # Columns of a scaling: the range that values are clipped to, then value × factor + shift.
 LOW, HIGH, FACTOR, SHIFT = range(4)
 _TILE = 256  # rows whose layers fit the first-level cache
-_CHUNK = 32 * _TILE
+ROWS_AT_ONCE = 64 * _TILE  # for one thread
 
 
 def fit_scaling(features: np.ndarray, logarithm: bool) -> np.ndarray:
@@ -117,7 +117,7 @@ class Elm:
                 result,
             )
 
-        in_parallel(run, features.shape[1], _CHUNK)
+        in_parallel(run, features.shape[1], ROWS_AT_ONCE)
         return result.T
 
 
