@@ -7,7 +7,7 @@ demo: $(BIN)/.installed
 	$(BIN)/flowsift demo
 
 test: $(BIN)/.installed
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(BIN)/.installed
 	$(BIN)/ruff check .

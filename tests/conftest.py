@@ -14,6 +14,7 @@ os.environ |= {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_MODEL_CATALOG_URI": "",
     "HF_HUB_OFFLINE": "1",
+    "OMP_WAIT_POLICY": "passive",  # two test processes share the cores, so no thread may spin
 }
 
 

@@ -173,8 +173,8 @@ def _find_leaks(result: Audit, data: Dataset, config: Config) -> None:
     if result.leaks:
         named = ", ".join(leak.where for leak in result.leaks[:4])
         result.findings.append(
-            f"{len(result.leaks)} single inputs nearly give the label or a group of labels, such as"
-            f" {named}."
+            f"An input alone nearly gives the label or a group of labels: {named}"
+            + (f" and {len(result.leaks) - 4} more." if len(result.leaks) > 4 else ".")
         )
 
 
