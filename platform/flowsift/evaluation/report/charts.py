@@ -17,6 +17,7 @@ _STYLE = {
     "svg.fonttype": "none",
     "text.parse_math": False,
     "font.size": 9,
+    "axes.formatter.useoffset": False,  # or 99.99 is drawn as 0.01 and a footnote
     "axes.spines.top": False,
     "axes.spines.right": False,
     "legend.frameon": False,
@@ -57,6 +58,11 @@ def _plain_log(axis: Any) -> None:
     axis.set_minor_formatter("")
 
 
+def _count_in_whole_numbers(axes: Axes, values: Any) -> None:
+    if np.asarray(values).dtype.kind == "i":
+        axes.locator_params("x", integer=True)
+
+
 @_chart
 def lines(
     axes: Axes,
@@ -72,6 +78,7 @@ def lines(
         for points in series.values()
     ]
     axes.set(xlabel=x, ylabel=y, **({f"{log}scale": "log"} if log else {}))
+    _count_in_whole_numbers(axes, next(iter(series.values()))[0])
     if log:
         _plain_log(getattr(axes, f"{log}axis"))
     if len(series) > 1:
@@ -92,7 +99,7 @@ def shares(axes: Axes, series: Mapping[str, Sequence[float]]) -> None:
 
 @_chart
 def speed_against_accuracy(axes: Axes, rows: Sequence[Mapping[str, Any]]) -> None:
-    markers = "osD^v<>PX*hp"
+    markers = "osD^v<>PX*dp"
     drawn = [
         axes.errorbar(
             row["us_per_row"],
@@ -169,6 +176,7 @@ def points(axes: Axes, xs: Any, ys: Any, x: str, y: str, joined: Sequence[int] =
         [xs[place] for place in joined], [ys[place] for place in joined], color=_ORANGE, marker="o"
     )
     axes.set(xlabel=x, ylabel=y)
+    _count_in_whole_numbers(axes, xs)
 
 
 @_chart

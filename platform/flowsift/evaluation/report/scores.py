@@ -57,7 +57,7 @@ def standings_section(rows: Sequence[Standing]) -> Section:
             (
                 row["model"],
                 percent(row["accuracy"]),
-                " to ".join(map(percent, row["interval"])),
+                "\N{NO-BREAK SPACE}to\N{NO-BREAK SPACE}".join(map(percent, row["interval"])),
                 f"{row['macro_f1']:.3f}",
                 f"{row['calibration_error']:.3f}",
                 f"{row['us_per_row']:,.2f}",
