@@ -178,7 +178,7 @@ def intelelm():
 
 
 def paper():
-    """The published preset on DDoS against benign, then both presets on the later data sets."""
+    """The published preset on DDoS against benign."""
     settings = {"split.test": 0.1, "seed": 42}
     result = flowsift.train(
         corrected_flows("BENIGN", "DDoS"), SCRATCH / "paper", config="paper", settings=settings
@@ -189,6 +189,10 @@ def paper():
         "paper",
         found | {"features": len(model.columns), "converged": model.facts["swarm"]["converged_at"]},
     )
+
+
+def later_sets():
+    """Both presets as attack against benign: trained on each later set, and moved from 2017."""
     flows, binary = DATA / "flows", {"data.binary": True, "cluster.workers": 1}
     old = [flows / "cicids2017-sample", flows / "cicids2017-friday-attacks"]
     later = {
@@ -208,4 +212,4 @@ def paper():
 
 
 if __name__ == "__main__":
-    run_parts(scores, unknown, speed, particles, intelelm, paper)
+    run_parts(scores, unknown, speed, particles, intelelm, paper, later_sets)

@@ -60,6 +60,8 @@ class Cluster:
             "--block",
             "--node-ip-address",
             f"127.0.0.{2 + number}",
+            "--temp-dir",
+            str(self.folder / str(number)),  # by default every node would use the head's
             "--object-store-memory",
             "300000000",
             *role,

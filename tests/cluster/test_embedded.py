@@ -63,6 +63,16 @@ def test_two_workers_take_the_same_steps_as_one(capacity, sample_sessions, tmp_p
     ), addresses
 
 
+@pytest.mark.parametrize(
+    ("nodes", "most", "workers", "each"),
+    [([8], 8, 2, 4), ([2], 2, 4, 0.5), ([2, 2], 4, 2, 1), ([4, 4, 16], 24, 3, 2), ([], 64, 4, 1)],
+)
+def test_workers_leave_room_for_the_loss_of_a_node(nodes, most, workers, each):
+    from flowsift.cluster.train import cpus_each
+
+    assert cpus_each(nodes, most, workers) == each
+
+
 def test_particles_score_the_same_on_any_number_of_tasks_and_after_a_kill(capacity):
     import threading
 

@@ -72,6 +72,16 @@ def test_elimination_keeps_what_matters_only_together_and_says_why_the_rest_went
     )
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_the_fisher_cut_spares_the_best_feature_that_elimination_left(seed):
+    random = np.random.default_rng(seed)
+    inputs, labels = random.random((300, 6), np.float32), random.integers(2, size=300)
+    config = SelectionConfig(keep=0.3, rounds=1, steps=0, tolerance=1, fisher_cut=0.3)
+    selection = select_features(list("abcdef"), inputs, labels, np.arange(300) < 90, config, 0)
+    assert len(selection.kept) == 1
+    assert sum("eliminated" in why for why in selection.removed.values()) == 4
+
+
 @pytest.fixture(scope="module")
 def overlapping():
     labels = np.arange(12_000) % 2

@@ -35,10 +35,7 @@ def run_on_workers(
         int(capacity.gpus) if len(problem.networks) > 1 and config.gpus != 0 else 1, 1
     )
     gpus = capacity.gpus_each(config, workers)
-    # A worker takes no more than a node has, and leaves room to move if a node is lost.
-    cpus = min(
-        capacity.most_cpus / workers, max(_smallest_node() // -(-workers // capacity.nodes), 1)
-    )
+    cpus = cpus_each(_node_sizes(), capacity.most_cpus, workers)
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     mailbox = ray.remote(num_cpus=0, scheduling_strategy=here)(_Mailbox).remote()
     finished = threading.Event()
@@ -80,15 +77,16 @@ def run_on_workers(
     return ray.get(mailbox.result.remote())
 
 
-def _smallest_node() -> int:
-    return min(
-        (
-            int(cpus)
-            for node in ray.nodes()
-            if node["Alive"] and (cpus := node["Resources"].get("CPU"))
-        ),
-        default=1,
-    )
+def cpus_each(nodes: list[int], most_cpus: float, workers: int) -> float:
+    """As many as let every worker start again after the largest of several nodes is lost."""
+    left = sorted(nodes)[:-1] or nodes or [1]
+    lost = max(sum(nodes) - sum(left), 0)
+    return min((most_cpus - lost) / workers, max(min(left) // -(-workers // len(left)), 1))
+
+
+def _node_sizes() -> list[int]:
+    sizes = (int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"])
+    return [size for size in sizes if size]
 
 
 def _is_one_machine(capacity: Capacity) -> bool:

@@ -59,8 +59,9 @@ def select_features(
     selection.removed = dict.fromkeys(itertools.compress(names, ~varies), "constant")
     if config.keep < 1 and len(selection.kept) > 1:
         _eliminate(selection, inputs[:, varies], labels, is_validation, config, seed)
-    best = max(selection.kept, key=selection.fisher.__getitem__, default=None)
-    for name in selection.kept:
+    left = [name for name in selection.kept if name not in selection.removed]
+    best = max(left, key=selection.fisher.__getitem__, default=None)
+    for name in left:
         if selection.fisher[name] < config.fisher_cut and name != best:
             selection.removed[name] = (
                 f"Fisher score {selection.fisher[name]:.3f} is below {config.fisher_cut}"
