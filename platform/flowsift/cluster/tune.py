@@ -8,6 +8,7 @@ import os
 import sys
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from dataclasses import asdict
@@ -21,6 +22,7 @@ from ray.tune.search.optuna import OptunaSearch
 
 from flowsift.cluster.connection import Capacity
 from flowsift.cluster.swarm import device, task_scorer
+from flowsift.config import Config
 from flowsift.elm.fitness import Scorer
 from flowsift.ensemble.fitting import run_here
 from flowsift.learning import Runtime
@@ -70,34 +72,36 @@ def run_trials(
         tune.Tuner(
             trainable,
             tune_config=tune.TuneConfig(
-                search_alg=_Searcher(record, bench.config.seed, numbers, fixed, deadline, on_trial),
-                num_samples=len(numbers),
+                search_alg=_Searcher(record, bench.config, numbers, fixed, deadline, on_trial),
+                num_samples=-1,  # the searcher says when to stop
                 max_concurrent_trials=together,
                 reuse_actors=True,
             ),
             run_config=tune.RunConfig(
                 storage_path=scratch,
                 verbose=0,
-                failure_config=tune.FailureConfig(max_failures=cluster.retries),
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             ),
         ).fit()
 
 
 class _Searcher(OptunaSearch):
-    """Tune's snapshots lag behind a study, so neither is kept: both are rebuilt from the record."""
+    """Tune's snapshots lag behind a study, so neither is kept: both are rebuilt from the record.
+
+    It also retries a trial whose process died, which Tune does not do for one that was starting.
+    """
 
     def __init__(
         self,
         record: Record,
-        seed: int,
+        config: Config,
         numbers: list[int],
         fixed: list[dict[str, Any]],
         deadline: float,
         on_trial: Callable[[Trial], None],
     ) -> None:
         storage, count = optuna.storages.InMemoryStorage(), 1 + record.space.speed
-        self._study = build_study(record, seed, storage)
+        self._study = build_study(record, config.seed, storage)
         metric, mode = (
             names[0] if count == 1 else list(names) for names in (_OBJECTIVES, ("max", "min"))
         )
@@ -117,23 +121,30 @@ class _Searcher(OptunaSearch):
             on_trial,
         )
         self._running: dict[str, Trial] = {}
+        self._suggested: set[str] = set()  # the running trials that Optuna knows of
+        self._again: list[Trial] = []
+        self._deaths, self._retries = Counter[int](), config.cluster.retries
 
     def suggest(self, trial_id: str) -> Any:
-        number = next(self._numbers, None)
-        if number is None or (number and time.time() > self._deadline):
-            return self.FINISHED
-        is_fixed = number < len(self._fixed)
-        settings = (
-            self._fixed[number]
-            if is_fixed
-            else self._record.space.from_optuna(super().suggest(trial_id))
-        )
-        self._running[trial_id] = Trial(number, settings)
+        trial = self._again.pop() if self._again else self._new(trial_id)
+        if trial is None:
+            return None if self._running else self.FINISHED
+        self._running[trial_id] = trial
+        is_fixed = trial.number < len(self._fixed)
         return {
-            "number": number,
-            "settings": json.dumps(settings),
+            "number": trial.number,
+            "settings": json.dumps(trial.settings),
             "prune_above": None if is_fixed else self._record.prune_above(),
         }
+
+    def _new(self, trial_id: str) -> Trial | None:
+        number = next(self._numbers, None)
+        if number is None or (number and time.time() > self._deadline):
+            return None
+        if number < len(self._fixed):
+            return Trial(number, self._fixed[number])
+        self._suggested.add(trial_id)
+        return Trial(number, self._record.space.from_optuna(super().suggest(trial_id)))
 
     def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
         """A trial has one result, which comes with its completion."""
@@ -142,17 +153,23 @@ class _Searcher(OptunaSearch):
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
     ) -> None:
         trial = self._running.pop(trial_id)
-        if result and "trial" in result:
-            trial = Trial(**json.loads(result["trial"]))
+        report = (result or {}).get("trial")
+        has_died = report is None
+        if report:
+            trial = Trial(**json.loads(report))
         else:
             trial.state, trial.error = "failed", "its process failed every time that it was tried"
-        self._record.add(trial)
-        if trial.number < len(self._fixed):
-            tell(self._study, self._record, trial)
-        else:
+            self._deaths[trial.number] += 1
+        if trial_id in self._suggested:
             values = dict(zip(_OBJECTIVES, objectives(self._record, trial), strict=False))
             super().on_trial_complete(trial_id, values or None, trial.state == "failed")
-        self._on_trial(trial)
+        else:
+            tell(self._study, self._record, trial)
+        if has_died and self._deaths[trial.number] <= self._retries:
+            self._again.append(Trial(trial.number, trial.settings))
+        else:
+            self._record.add(trial)
+            self._on_trial(trial)
 
     def save(self, checkpoint_path: str) -> None:
         raise NotImplementedError  # Tune's way of being told not to
