@@ -46,7 +46,7 @@ def polish(
     first, second = (layer.copy() for layer in layers)
     moments = [np.zeros((2, layer.size), np.float32) for layer in layers]
     noisy = np.empty((_BATCH, inputs.shape[1]), np.float32)
-    tensors = [torch.from_numpy(array) for array in (first, second, noisy)]
+    tensors = torch.from_numpy(first), torch.from_numpy(second), torch.from_numpy(noisy)
     for step, at in enumerate(random.integers(_NOISE_ROWS, size=steps).tolist(), 1):
         progress, batch = step / (steps + 1), batches[step % len(batches)]
         left = share * (1 - progress)
@@ -74,7 +74,11 @@ def gradients(
 
 @fused_kernel
 def _gather(
-    inputs: np.ndarray, batch: np.ndarray, noise: np.ndarray, strength: float, noisy: np.ndarray
+    inputs: np.ndarray,
+    batch: np.ndarray,
+    noise: np.ndarray,
+    strength: np.float32,
+    noisy: np.ndarray,
 ) -> None:
     for place in range(len(batch)):
         row, added, out = inputs[batch[place]], noise[place], noisy[place]
