@@ -7,7 +7,7 @@ demo: $(BIN)/.installed
 	$(BIN)/flowsift demo
 
 test: $(BIN)/.installed
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: $(BIN)/.installed
 	$(BIN)/ruff check .
@@ -24,4 +24,5 @@ benchmark: $(BIN)/.installed
 $(BIN)/.installed: pyproject.toml constraints.txt
 	test -d .venv || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
+	$(BIN)/python -m compileall -q platform serving
 	touch $@

@@ -36,7 +36,7 @@ def serve():
     return served
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")  # an idle Ray would slow every later test
 def server(apps, ddos, tmp_path_factory):
     """Both models, and `swapped`, a folder that tests may change."""
     swapped = shutil.copytree(ddos["model"], tmp_path_factory.mktemp("served") / "swapped")
