@@ -14,6 +14,7 @@ os.environ |= {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_MODEL_CATALOG_URI": "",
     "HF_HUB_OFFLINE": "1",
+    "RAY_worker_niceness": "0",  # or the other test process would starve Ray's workers
     "OMP_WAIT_POLICY": "passive",  # two test processes share the cores, so no thread may spin
 }
 

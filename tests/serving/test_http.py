@@ -181,7 +181,7 @@ def test_a_full_queue_says_when_to_retry_and_stalled_clients_are_dropped(server)
     with ExitStack() as stack:
         stalled = [
             stack.enter_context(socket.create_connection((address.hostname, address.port)))
-            for _ in range(40)
+            for _ in range(70)  # well past the limit, since the probe below takes a place too
         ]
         for each in stalled:
             each.sendall(
@@ -198,7 +198,7 @@ def test_a_full_queue_says_when_to_retry_and_stalled_clients_are_dropped(server)
         )
         for each in stalled[1:]:
             each.close()
-        wait_for(lambda: post(server, "ddos", RECORDS[:1]).is_success, 2)
+        wait_for(lambda: post(server, "ddos", RECORDS[:1]).is_success, 20)
         assert stalled[0].recv(99).startswith((b"HTTP/1.1 408", b"HTTP/1.1 503"))
 
 

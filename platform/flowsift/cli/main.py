@@ -1,5 +1,7 @@
 """The entry point: the list of commands, logging, and exit statuses."""
 
+import atexit
+import gc
 import logging
 import os
 import signal
@@ -57,6 +59,9 @@ def main(arguments: list[str] | None = None) -> None:
     # torch's and XGBoost's threads spin for milliseconds by default, which makes two commands
     # at once many times slower than one after the other.
     os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+    # Looking for garbage among the objects that imports make is a fifth of a short command.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as after Ctrl-C
     try:
         app(arguments, prog_name="flowsift")
