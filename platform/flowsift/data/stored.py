@@ -2,8 +2,10 @@
 
 import hashlib
 import json
+import os
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -99,6 +101,16 @@ def publish(folder: Location, parts: list[Stored], config: Config, origin: str) 
         summary | {"capture": config.capture.model_dump(), "shards": shards, "files": files},
     )
     return summary
+
+
+def discard(folder: Location, parts: list[Stored]) -> None:
+    """Remove what these parts wrote, and nothing that a user keeps beside it."""
+    for part in parts:
+        for name in (*part.shards, part.receipt):
+            (folder / name).remove()
+    if folder.is_local:
+        with suppress(OSError):
+            os.rmdir((folder / "shards").path)
 
 
 def read_shards(folder: Location, config: Config) -> Iterator[Rows]:

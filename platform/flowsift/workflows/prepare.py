@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from flowsift.cluster import connection
 from flowsift.config import Config, ConfigSource, Method, Overrides, load_config
 from flowsift.data.sources import SourceFile, Sources, describe, find_files
-from flowsift.data.stored import Stored, publish, store_file
+from flowsift.data.stored import Stored, discard, publish, store_file
 from flowsift.errors import InputError
 from flowsift.folders import check_output, manifest_of
 from flowsift.prediction import threads
@@ -48,7 +48,7 @@ def prepare(
         )
     except InputError:
         if not manifest_of(folder, "dataset").exists():
-            (folder / "shards").remove_folder()
+            discard(folder, list(parts.values()))
         raise
     return summary | {
         "dataset": folder.name,
