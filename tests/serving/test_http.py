@@ -198,7 +198,7 @@ def test_a_full_queue_says_when_to_retry_and_stalled_clients_are_dropped(server)
         )
         for each in stalled[1:]:
             each.close()
-        wait_for(lambda: post(server, "ddos", RECORDS[:1]).is_success, 20)
+        wait_for(lambda: post(server, "ddos", RECORDS[:1]).is_success, 2)
         assert stalled[0].recv(99).startswith((b"HTTP/1.1 408", b"HTTP/1.1 503"))
 
 
