@@ -13,6 +13,7 @@ from flowsift.cluster.connection import connected
 from flowsift.config import load_config
 from flowsift.data.features import feature_matrix
 from flowsift.elm.fitness import Objective, Scorer
+from flowsift.elm.threads import one_thread
 from flowsift.evaluation.baselines import Baseline
 from flowsift.evaluation.outcome import Outcome
 from flowsift.learning import Runtime, learn
@@ -119,13 +120,9 @@ def particles():
         torch.randn(51, 117),
         torch.empty(203_138, 117),
     )
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    bare, own = (
-        fastest(lambda: torch.mm(rows, weights, out=out)),
-        fastest(lambda: scorer(swarm[:1])),
-    )
-    torch.set_num_threads(threads)
+    with one_thread():
+        bare = fastest(lambda: torch.mm(rows, weights, out=out))
+        own = fastest(lambda: scorer(swarm[:1]))
     report(f"a particle ({own * 1e3:.1f} ms), times its bare product", own / bare, at_most=1.5)
     with connected():
         from flowsift.cluster.swarm import task_scorer

@@ -121,7 +121,7 @@ class _Searcher(OptunaSearch):
             on_trial,
         )
         self._running: dict[str, Trial] = {}
-        self._suggested: set[str] = set()  # the running trials that Optuna knows of
+        self._suggested: set[str] = set()  # the trials that Optuna chose
         self._again: list[Trial] = []
         self._deaths, self._retries = Counter[int](), config.cluster.retries
 
@@ -154,7 +154,6 @@ class _Searcher(OptunaSearch):
     ) -> None:
         trial = self._running.pop(trial_id)
         report = (result or {}).get("trial")
-        has_died = report is None
         if report:
             trial = Trial(**json.loads(report))
         else:
@@ -165,7 +164,7 @@ class _Searcher(OptunaSearch):
             super().on_trial_complete(trial_id, values or None, trial.state == "failed")
         else:
             tell(self._study, self._record, trial)
-        if has_died and self._deaths[trial.number] <= self._retries:
+        if not report and self._deaths[trial.number] <= self._retries:
             self._again.append(Trial(trial.number, trial.settings))
         else:
             self._record.add(trial)

@@ -79,6 +79,12 @@ def balanced_sample(
     return random.permutation(np.argsort(rank, kind="stable")[:size])
 
 
+def sample_weights(labels: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """How many rows of its class each row of a balanced sample stands for."""
+    own = labels[rows]
+    return np.bincount(labels)[own] / np.bincount(own)[own]
+
+
 def _describe(labels: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each row's group, numbered from 0; and each group's size and commonest class."""
     _, index, sizes = np.unique(groups, return_inverse=True, return_counts=True)

@@ -7,7 +7,7 @@ import numpy as np
 
 from flowsift.checkpoint import Hooks
 from flowsift.config import ElmConfig
-from flowsift.data.splits import balanced_sample
+from flowsift.data.splits import balanced_sample, sample_weights
 from flowsift.elm.fitness import Objective, Scorer
 from flowsift.elm.network import Elm, fit_scaling, layer_inputs, scale
 from flowsift.elm.polish import Layers, polish
@@ -107,9 +107,7 @@ def _swarm(
         None if config.output == "carried" else config.ridge,
     )
     rows = balanced_sample(labels, config.swarm.rows, np.random.default_rng(seed))
-    # The sample is balanced, so each row also stands for those of its class that were left out.
-    own = labels[rows]
-    weights = whole.weights[rows] * np.bincount(labels)[own] / np.bincount(own)[own]
+    weights = whole.weights[rows] * sample_weights(labels, rows)
     sample = replace(
         whole,
         inputs=inputs[rows],

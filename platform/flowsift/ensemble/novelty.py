@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from flowsift.capture.compiled import kernel
-from flowsift.data.splits import balanced_sample
+from flowsift.data.splits import balanced_sample, sample_weights
 from flowsift.data.views import Sessions
 from flowsift.experts.ngrams import byte_tokens
 from flowsift.experts.sizes import size_tokens
@@ -38,8 +38,7 @@ class SessionNovelty:
         rows = rows[np.argsort(labels[rows], kind="stable")]
         examples, own = _sketch(sessions[rows]), labels[rows]
         starts = np.searchsorted(own, np.arange(labels.max() + 1))
-        # The sample is balanced, so each row stands for its class's share.
-        weights = (np.bincount(labels) / np.bincount(own))[own]
+        weights = sample_weights(labels, rows)
 
         def measure(reach: np.ndarray, near_enough: float) -> tuple[float, np.ndarray]:
             """The distance that `rate` of the rows exceed, and each row's second distance."""
