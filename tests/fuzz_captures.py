@@ -46,7 +46,7 @@ def seeds():
     )
     yield 101, [hellos["initial"](1, 0, hellos["crypto"](0))]
     yield 101, hellos["over_rdp"]()
-    for header in hellos["PROXY_HEADERS"]:
+    for header in wire.PROXY_HEADERS:
         yield 101, wire.conversation(header + hellos["HELLO"])
     for header in layers["TEREDO_HEADERS"]:
         yield 1, [layers["over_udp"](3544, header + packet) for packet in talk]

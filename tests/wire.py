@@ -15,6 +15,10 @@ FIN, SYN, RST, PSH, ACK = 1, 2, 4, 8, 16
 CLIENT, SERVER = "10.0.0.1", "192.0.2.7"
 START = 1_700_000_000
 MACS = bytes(range(2, 14))
+PROXY_HEADERS = (
+    b"PROXY TCP4 192.0.2.1 192.0.2.2 52176 443\r\n",
+    b"\r\n\r\n\0\r\nQUIT\n\x21\x11\0\x0c" + bytes(12),
+)
 
 
 def ip(src, dst, protocol, body, *, length=None, fragment=0, ident=1):

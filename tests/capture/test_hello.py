@@ -42,13 +42,7 @@ def test_a_hello_after_starttls():
     assert names(conversation(b"STARTTLS\r\n", b"220 go\r\n", HELLO)) == ["files.example.org"]
 
 
-PROXY_HEADERS = (
-    b"PROXY TCP4 192.0.2.1 192.0.2.2 52176 443\r\n",
-    b"\r\n\r\n\0\r\nQUIT\n\x21\x11" + sized(bytes(12), 2),
-)
-
-
-@pytest.mark.parametrize("header", PROXY_HEADERS)
+@pytest.mark.parametrize("header", wire.PROXY_HEADERS)
 @pytest.mark.parametrize("opening", [HELLO, b"GET / HTTP/1.1\r\nHost: files.example.org\r\n\r\n"])
 def test_a_name_after_a_load_balancer_s_header(header, opening):
     assert names(conversation(header + opening)) == ["files.example.org"]

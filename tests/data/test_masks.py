@@ -50,6 +50,12 @@ LEAKS = {
         b"\x23\0\x04\xfa" + bytes(36) + struct.pack(">Q", time) for time in (3 << 60, 5 << 59)
     ),
     "stun": (stun("1.2.3.4"), stun("5.6.7.8")),
+    "binary proxy header": tuple(
+        b"\r\n\r\n\0\r\nQUIT\n\x21\x11\0\x0c" + ends for ends in (bytes(range(12)), b"\xc0" * 12)
+    ),
+    "text proxy header": tuple(
+        b"PROXY TCP4 192.0.2.1 192.0.2.2 %d 443\r\n" % port for port in (52176, 40001)
+    ),
     "address": (
         b"LOCATION: http://10.10.10.12:80/desc.xml\r\n",
         b"LOCATION: http://10.10.77.98:80/desc.xml\r\n",
@@ -94,9 +100,11 @@ def test_what_tells_an_application_stays():
     assert text in seen(text) and b"lamp" in seen(dhcp("10.1.1.1", b"abcdef"))
 
 
-def test_randoms_key_shares_and_ciphertext_are_masked():
+@pytest.mark.parametrize("header", [b"", *wire.PROXY_HEADERS])
+def test_randoms_key_shares_and_ciphertext_are_masked(header):
     first, second = (bytearray(wire.client_hello("a.example")) for _ in range(2))
     second[44:76] = first[44:76]  # a session id may be presented again, so it stays
+    first, second = header + first, header + second
     assert seen(bytes(first), b"\x17\x03\x03\0\4abcd", tcp=True) == seen(
         bytes(second), b"\x17\x03\x03\0\4wxyz", tcp=True
     )

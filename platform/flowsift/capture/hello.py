@@ -186,7 +186,7 @@ def read_http_host(data: np.ndarray, at: int, end: int, hello: Record) -> bool:
 
 
 @kernel
-def _after_proxy_header(data: np.ndarray, at: int, end: int) -> int:
+def after_proxy_header(data: np.ndarray, at: int, end: int) -> int:
     """Load balancers open a connection with the client's address, in HAProxy's PROXY protocol."""
     if matches(data, at, end, _PROXY_V2) and at + 16 <= end:
         return min(at + 16 + be16(data, at + 14), end)
@@ -208,7 +208,7 @@ def read_rdp_datagram(data: np.ndarray, at: int, end: int, hello: Record) -> Non
 @kernel
 def read_opening(data: np.ndarray, at: int, end: int, hello: Record) -> int:
     """Read a stream from `at`: 2 if a ClientHello starts there, 1 if an HTTP request, else 0."""
-    at = _after_proxy_header(data, at, end)
+    at = after_proxy_header(data, at, end)
     if starts_client_hello(data, at, end):
         read_client_hello(data, at, join_records(data, at, end), TLS, hello)
         return 2

@@ -4,7 +4,7 @@ import numpy as np
 
 from flowsift.capture.compiled import be16, be32, constant, kernel, lower, wide
 from flowsift.capture.endpoints import is_ipv4
-from flowsift.capture.hello import is_grease
+from flowsift.capture.hello import after_proxy_header, is_grease
 
 LEAKS, RANDOM, NAME = 1, 2, 4  # what to mask, as bits
 
@@ -13,6 +13,7 @@ _DHCP_ADDRESS_OPTIONS = constant(bytes([3, 6, 28, 42, 44, 50, 54, 61, 97]))
 _STUN_ADDRESS_ATTRIBUTES = np.array([1, 2, 4, 5, 0x0E, 0x12, 0x16, 0x20, 0x8020, 0x802B, 0x802C])
 # Session ids and tickets stay: unlike these, a client presents them again.
 _KEY_SHARE, _ENCRYPTED_HELLO = 51, 0xFE0D
+_PROXY_TEXT_KEPT, _PROXY_BINARY_KEPT = 10, 16  # the bytes of a PROXY header before its addresses
 _HOST = constant(b"\nhost:")
 # In shapes, 9 is a digit, f a hex digit and a any letter.
 _CLOCK, _HTTP_DATE = constant(b"99:99:99"), constant(b"aaa, 99?aaa?99")
@@ -36,9 +37,10 @@ def mask_rows(
             size = abs(packet_sizes[number, place]) if place < packet_sizes.shape[1] else 0
             stop = min(at + size, end) if size else end
             if at >= done:
-                done = _mask_tls(row, at, end, what)
-                if done == at and what & LEAKS:
-                    _mask_datagram(row, at, stop)
+                start = _mask_proxy_header(row, at, end, what)
+                done = _mask_tls(row, start, end, what)
+                if done == start and what & LEAKS:
+                    _mask_datagram(row, start, stop)
             at, place = stop, place + 1
         if what & LEAKS:
             _mask_text(row, end)
@@ -59,6 +61,15 @@ def _is_in(value: int, values: np.ndarray) -> bool:
     for candidate in values:
         found |= candidate == value
     return found
+
+
+@kernel
+def _mask_proxy_header(row: np.ndarray, at: int, end: int, what: int) -> int:
+    """Returns where the payload proper starts."""
+    start = after_proxy_header(row, at, end)
+    if what & LEAKS:
+        _blank(row, at + (_PROXY_BINARY_KEPT if row[at] == 13 else _PROXY_TEXT_KEPT), start, end)
+    return start
 
 
 @kernel
