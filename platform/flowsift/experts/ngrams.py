@@ -1,13 +1,18 @@
 """A linear model on the payload's 4-grams and its first bytes by position."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from flowsift.capture.compiled import kernel
+from flowsift.capture.compiled import be16, kernel, mix, wide
+from flowsift.capture.hello import is_grease, starts_client_hello
 from flowsift.capture.segments import PAYLOAD_BYTES
 from flowsift.experts import Sessions, register
 from flowsift.experts.bag import BagExpert, Tokens, token, token_buffers
+from flowsift.experts.base import State
 
 _POSITIONED = 32
+_SESSION_ID = 43  # where its length is, in the record of a ClientHello
 _ONE_IN = 2  # neighbouring 4-grams say much the same, so only those with some hashes are kept
 
 
@@ -19,10 +24,54 @@ def byte_tokens(sessions: Sessions) -> Tokens:
 
 @register("ngrams")
 class Ngrams(BagExpert):
+    """The hello of a TLS library that training never saw misleads, so it is blanked."""
+
     cost_us = 3.0
 
     def tokens(self, sessions: Sessions) -> Tokens:
         return byte_tokens(sessions)
+
+    def fit(self, sessions: Sessions, labels: np.ndarray, seed: int) -> State:
+        libraries = tls_libraries(sessions)
+        rows = np.r_[np.arange(len(labels)), np.flatnonzero(libraries)]
+        more = sessions[rows]
+        _blank_hellos(more.payload, np.arange(len(labels), len(rows)))
+        state = super().fit(more, labels[rows], seed)
+        return (state | {"libraries": np.unique(libraries)}) if libraries.any() else state
+
+    def scores(self, sessions: Sessions) -> np.ndarray:
+        if "libraries" in self.state:
+            libraries = tls_libraries(sessions)
+            rows = np.flatnonzero((libraries != 0) & ~np.isin(libraries, self.state["libraries"]))
+            if len(rows):
+                sessions = replace(sessions, payload=sessions.payload.copy())
+                _blank_hellos(sessions.payload, rows)
+        return super().scores(sessions)
+
+
+def tls_libraries(sessions: Sessions) -> np.ndarray:
+    """A hash of the cipher suites that each row opens by offering, or 0."""
+    libraries = np.zeros(len(sessions), np.int64)
+    _hash_suites(sessions.payload, sessions.length, libraries)
+    return libraries
+
+
+@kernel
+def _hash_suites(payload: np.ndarray, lengths: np.ndarray, libraries: np.ndarray) -> None:
+    for row in range(len(payload)):
+        data = payload[row]
+        if starts_client_hello(data, 0, wide(lengths[row])):
+            at = _SESSION_ID + 1 + wide(data[_SESSION_ID])
+            for place in range(at + 2, min(at + 2 + be16(data, at), lengths[row]) - 1, 2):
+                if not is_grease(be16(data, place)):
+                    libraries[row] = mix(libraries[row] + 1, be16(data, place))
+
+
+@kernel
+def _blank_hellos(payload: np.ndarray, rows: np.ndarray) -> None:
+    for row in rows:
+        for place in range(6, min(5 + be16(payload[row], 3), PAYLOAD_BYTES)):
+            payload[row, place] = 0
 
 
 @kernel

@@ -1,18 +1,25 @@
 """A linear model on a bag of packet and burst sizes, which survive a change of TLS library."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from flowsift.capture.compiled import kernel, wide
+from flowsift.capture.compiled import kernel, mix, wide
 from flowsift.capture.segments import SIZED_PACKETS
 from flowsift.experts import Sessions, register
 from flowsift.experts.bag import BagExpert, Tokens, token, token_buffers
+from flowsift.experts.base import State
 
 _STEPS = (1, 8, 64)  # each size is rounded to each of these
+_PLACED_BURSTS, _PLACED_GAPS = 10, 5
+_MOST_SIZES = 2 * len(_STEPS) * SIZED_PACKETS
+_MOST_SHAPES = 2 * _PLACED_BURSTS + SIZED_PACKETS + _PLACED_GAPS + 2
+_COPIES, _JITTER_BYTES = 2, 16
 
 
 def size_tokens(sessions: Sessions) -> Tokens:
-    tokens = token_buffers(len(sessions), 2 * len(_STEPS) * SIZED_PACKETS)
-    _tokenize(sessions.sizes, *tokens)
+    tokens = token_buffers(len(sessions), _MOST_SIZES)
+    _tokenize(sessions.sizes, sessions.gaps, False, *tokens)
     return tokens
 
 
@@ -22,7 +29,21 @@ class Sizes(BagExpert):
     cost_us = 0.5
 
     def tokens(self, sessions: Sessions) -> Tokens:
-        return size_tokens(sessions)
+        tokens = token_buffers(len(sessions), _MOST_SIZES + _MOST_SHAPES)
+        _tokenize(sessions.sizes, sessions.gaps, True, *tokens)
+        return tokens
+
+    def fit(self, sessions: Sessions, labels: np.ndarray, seed: int) -> State:
+        """An upgrade moves the client's sizes by some bytes, so copies that do so are added."""
+        rows = np.tile(np.arange(len(labels)), 1 + _COPIES)
+        more = replace(sessions, payload=sessions.payload[:, :0], heads=sessions.heads[:, :0])[rows]
+        sizes = more.sizes[len(labels) :]
+        is_sent = sizes > 0
+        moves = np.random.default_rng(seed).integers(
+            -_JITTER_BYTES, _JITTER_BYTES + 1, is_sent.sum()
+        )
+        sizes[is_sent] = np.maximum(sizes[is_sent] + moves, 1)
+        return super().fit(more, labels[rows], seed)
 
 
 @kernel
@@ -34,15 +55,45 @@ def _add(tokens: np.ndarray, at: int, kind: int, size: int) -> int:
 
 
 @kernel
-def _tokenize(sizes: np.ndarray, tokens: np.ndarray, starts: np.ndarray) -> None:
+def _add_placed(tokens: np.ndarray, at: int, place: int, size: int) -> int:
+    """On two staggered scales, so that near sizes share at least one token."""
+    sixths = int(6 * np.log2(abs(size)))  # of a doubling
+    for stagger in range(2):
+        tokens[at + stagger] = token(9, ((sixths + stagger) // 2 << 8 | place) << 1 | stagger)
+    return at + 2
+
+
+@kernel
+def _add_replies(tokens: np.ndarray, at: int, earlier: int, later: int) -> int:
+    tokens[at] = token(10, mix(mix(1, earlier), later))
+    tokens[at + 1] = token(11, mix(mix(1, earlier // 16), later // 16))
+    return at + 2
+
+
+@kernel
+def _tokenize(
+    sizes: np.ndarray, gaps: np.ndarray, shape: bool, tokens: np.ndarray, starts: np.ndarray
+) -> None:
+    """The shape is the first bursts and gaps by place, the server's bursts in pairs, and counts."""
     at = 0
     for row in range(len(sizes)):
-        burst = 0
+        burst = bursts = packets = reply = 0
         for place in range(SIZED_PACKETS):
             size = wide(sizes[row, place])
             if size == 0:
                 break
-            at, burst = _add(tokens, at, 4, size), burst + size
+            at, burst, packets = _add(tokens, at, 4, size), burst + size, packets + 1
+            if shape and 1 <= place <= _PLACED_GAPS:
+                halves = int(2 * np.log2(1 + 1000 * max(gaps[row, place], 0)))
+                tokens[at] = token(12, halves << 8 | place)
+                at += 1
             if place + 1 == SIZED_PACKETS or size * sizes[row, place + 1] <= 0:
-                at, burst = _add(tokens, at, 5, burst), 0
+                if shape and bursts < _PLACED_BURSTS:
+                    at = _add_placed(tokens, at, bursts, burst)
+                if shape and burst < 0:
+                    at, reply = _add_replies(tokens, at, reply, -burst) if reply else at, -burst
+                at, burst, bursts = _add(tokens, at, 5, burst), 0, bursts + 1
+        if shape and packets:
+            tokens[at], tokens[at + 1] = token(13, bursts), token(14, packets // 3)
+            at += 2
         starts[row + 1] = at
