@@ -6,19 +6,19 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from common import DATA, captures, fastest, report, run_parts
+import flowsift
+from common import DATA, SCRATCH, captures, fastest, report, run_parts
 from flowsift.arrays import to_arrow, to_numpy
 from flowsift.config import load_config
-from flowsift.data.dataset import Dataset
 from flowsift.data.labelled import Census
-from flowsift.data.partition import around, grouping_of
+from flowsift.data.partition import around, grouping_of, partition
 from flowsift.data.splits import fold_numbers
-from flowsift.data.views import Sessions
-from flowsift.ensemble.novelty import SessionNovelty
 from flowsift.evaluation.baselines import Baseline
 from flowsift.evaluation.contestants import study_contestants
 from flowsift.evaluation.outcome import Outcome
 from flowsift.learning import Runtime, learn
+from flowsift.model_folder import Packed
+from flowsift.storage import Location
 from flowsift.workflows.loading import load
 
 SEEDS = range(3)
@@ -160,28 +160,57 @@ def paper():
     report("times as fast as all five", sum(alone.values()) / routed, at_least=5)
 
 
-def flagged(known: Dataset, strangers: Dataset):
-    """The share of strangers that a model of the known rows flags."""
-    own, other = (
-        Sessions.from_table(each.table, CONFIG.mask, heads=False) for each in (known, strangers)
-    )
-    known = known.renamed(known.classes, known.labels)
-    novelty = SessionNovelty.fit(own, known.labels, grouping_of(known, "auto").groups, 0.05, 0)
-    return float(novelty.is_unknown(other, np.zeros(len(other), int)).mean())
+def novelty_model(sources):
+    """The flags do not depend on the experts, so the quickest are trained."""
+    loaded = load(sources, CONFIG.updated(["ensemble.experts=[sizes+name]"]))
+    parts = partition(loaded.data, loaded.config, Census(), test=False)
+    model = learn(parts, loaded.config)
+    model.facts["background"] = []
+    Packed.of(model).write(Location.of(SCRATCH / "novelty"))
+    return SCRATCH / "novelty"
+
+
+def flagged(model, sources, *settings):
+    """The shares flagged: of the rows that `evaluate` scores, and of all that `classify` labels."""
+    scored = flowsift.evaluate(model, sources, settings=settings)["unknown"]
+    rows = flowsift.classify(model, sources, settings=settings)
+    share = scored["false_alarms"] if scored["flagged"] is None else scored["flagged"]
+    return share, rows["unknown"][rows["label"] != ""].mean()
 
 
 def unknown():
-    old, new, both = (load(source, CONFIG).data for source in (OLD, NEW, [OLD, NEW]))
-    misc = load([each for each in MISC.iterdir() if each.name != "seznam"], CONFIG).data
-    report("other Android apps flagged", flagged(both, misc), at_least=0.85)
-    report("the same apps on 8.1 flagged", flagged(old, new), at_most=0.1)
-    devices, shares = load(captures("iot-sentinel/iot-sentinel"), CONFIG).data, []
+    misc = [each for each in MISC.iterdir() if each.name != "seznam"]
+    for title, known, others, target in (
+        ("other Android apps", [OLD, NEW], misc, {"at_least": 0.85}),
+        ("the same apps on 8.1", OLD, NEW, {"at_most": 0.1}),
+    ):
+        model = novelty_model(known)
+        scored, labelled = flagged(model, others)
+        report(f"{title} flagged ({labelled:.3f} by classify)", scored, **target)
+        report("  with names hidden", flagged(model, others, "mask.server_name=true")[0])
+    unknown_devices()
+
+
+def unknown_devices():
+    """Six devices are left out. Of the others, every fifth file measures the false alarms."""
+    folder, shares = captures("iot-sentinel/iot-sentinel"), {}
+    devices = load(folder, CONFIG).data.classes
     for seed in range(6):
-        out = np.isin(
-            devices.labels, np.random.default_rng(seed).permutation(len(devices.classes))[:6]
+        order = [folder / devices[each] for each in np.random.default_rng(seed).permutation(30)]
+        files = [file for device in order[6:] for file in sorted(device.iterdir())]
+        held = files[seed % 5 :: 5]
+        model = novelty_model([file for file in files if file not in held])
+        for by in ("session", "host"):
+            for name, sources in (("left out", order[:6]), ("known", held)):
+                found = flagged(model, sources, f"ensemble.unknown_by={by}")
+                shares.setdefault((name, by), []).append(found)
+    for (name, by), found in shares.items():
+        scored, labelled = np.transpose(found)
+        report(
+            f"IoT devices {name}, by {by} {scored.round(2)} ({labelled.mean():.3f} by classify)",
+            float(scored.mean()),
+            at_least=0.8 if name == "left out" else None,
         )
-        shares.append(flagged(devices[~out], devices[out]))
-    report(f"six IoT devices left out {np.round(shares, 2)}", float(np.mean(shares)), at_least=0.8)
 
 
 if __name__ == "__main__":

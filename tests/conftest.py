@@ -1,9 +1,11 @@
 import os
+import random
 
 import pytest
 from hypothesis import settings
 
 import flowsift
+import wire
 from helpers import QUICK_ELM, SAMPLE
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -39,6 +41,43 @@ def ddos(tmp_path_factory):
         tmp_path_factory.mktemp("models") / "ddos",
         settings=[*QUICK_ELM, "cluster.workers=1"],
     )
+
+
+@pytest.fixture(scope="session")
+def devices(tmp_path_factory):
+    """A model of two devices that judges by host, and a capture of one of them and a stranger."""
+    from flowsift.config import load_config
+    from flowsift.learning import learn
+    from flowsift.model_folder import Packed
+    from flowsift.storage import Location
+    from flowsift.workflows.loading import load
+
+    folder, dice = tmp_path_factory.mktemp("devices"), random.Random(0)
+
+    def traffic(device, client):
+        greetings = [f"HELLO I am a {device}, a {device[::-1]}"] * 2 + ["What is the time?"] * 3
+        return [
+            packet
+            for port, greeting in enumerate(greetings, 4000)
+            for packet in wire.conversation(
+                greeting.encode(), dice.randbytes(8), client=client, ports=(port, 80)
+            )
+        ]
+
+    def save(name, packets):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(wire.pcap(packets))
+
+    for device in ("ceiling-lamp", "water-kettle"):
+        for run in range(20):
+            save(f"known/{device}/{run}.pcap", traffic(device, "10.0.0.1"))
+    save("new/door-camera/1.pcap", camera := traffic("door-camera", "10.0.0.9"))
+    save("both.pcap", traffic("ceiling-lamp", "10.0.0.2") + camera)
+    config = load_config("fast", ["ensemble.unknown_by=host", "ensemble.epochs=1"])
+    model = learn(load(folder / "known", config).split(None), config)
+    model.facts["background"] = []
+    Packed.of(model).write(Location.of(folder / "devices"))
+    return folder
 
 
 @pytest.fixture(scope="session")

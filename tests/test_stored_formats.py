@@ -10,43 +10,40 @@ from flowsift.search.record import Record
 from flowsift.storage import Location
 from helpers import ROOT, SAMPLE
 
-STORED = sorted((ROOT / "tests/stored").iterdir())
-EACH_VERSION = pytest.mark.parametrize("folder", STORED, ids=lambda folder: folder.name)
+STORED = ROOT / "tests/stored"
 
 
-def test_today_s_formats_have_fixtures():
-    manifests = (
-        json.loads(path.read_text())
-        for kind in FORMAT_VERSIONS
-        for path in STORED[-1].glob(f"*/{kind}.json")
-    )
-    assert {
-        each["format"].removeprefix("flowsift-"): each["format_version"] for each in manifests
-    } == FORMAT_VERSIONS
+def each(kind):
+    """Every stored folder of a kind."""
+    folders = sorted(path.parent for path in STORED.glob(f"*/*/{kind}.json"))
+    return pytest.mark.parametrize("folder", folders, ids=lambda at: str(at.relative_to(STORED)))
 
 
-@EACH_VERSION
-@pytest.mark.parametrize("name", ["ensemble", "elm"])
-def test_a_model_answers_as_it_did(folder, name):
+@pytest.mark.parametrize("kind", FORMAT_VERSIONS)
+def test_every_format_version_has_a_fixture(kind):
+    manifests = (json.loads(path.read_text()) for path in STORED.glob(f"*/*/{kind}.json"))
+    assert {each["format_version"] for each in manifests} == {*range(1, FORMAT_VERSIONS[kind] + 1)}
+
+
+@each("model")
+def test_a_model_answers_as_it_did(folder):
     rows, then = (
-        flowsift.classify(folder / name, SAMPLE / "unseen.pcap.gz"),
-        json.loads((folder / "answers.json").read_text())[name],
+        flowsift.classify(folder, SAMPLE / "unseen.pcap.gz"),
+        json.loads((folder.parent / "answers.json").read_text())[folder.name],
     )
     assert rows["label"].tolist() == then["label"] and rows["unknown"].tolist() == then["unknown"]
     assert rows["confidence"].tolist() == pytest.approx(then["confidence"], abs=1e-3)
 
 
-@EACH_VERSION
-@pytest.mark.parametrize(("name", "model"), [("sessions", "ensemble"), ("flows", "elm")])
-def test_a_data_set_opens_whole(folder, name, model):
-    result = flowsift.evaluate(folder / model, folder / name)
-    assert (
-        result["rows"] == json.loads((folder / name / "dataset.json").read_text())["rows"]
-        and result["accuracy"] > 0.9
-    )
+@each("dataset")
+def test_a_data_set_opens_whole(folder):
+    model = folder.parent / {"sessions": "ensemble", "flows": "elm"}[folder.name]
+    result = flowsift.evaluate(model, folder)
+    assert result["rows"] == json.loads((folder / "dataset.json").read_text())["rows"]
+    assert result["accuracy"] > 0.9
 
 
-@EACH_VERSION
+@each("search")
 def test_a_search_opens_whole(folder):
-    record = Record.open(Location.of(folder / "elm"))
+    record = Record.open(Location.of(folder))
     assert len(record.trials) == 3 and record.best().validation["accuracy"] > 0.9

@@ -117,6 +117,9 @@ class EnsembleConfig(Settings):
     batch_size: int = setting(128, "Rows in a step, over all workers.", ge=1)
     learning_rate: float = setting(0.001, "Adam's step size for experts that are networks.", gt=0)
     selector_rate: float = setting(0.02, "Adam's step size for the selector.", gt=0)
+    unknown_by: Literal["session", "host"] = setting(
+        "session", "Flag each session alone, or all of a client's together if classes are devices."
+    )
     mixed_precision: bool = setting(True, "Train in bfloat16 on GPUs that have it.")
 
 

@@ -17,6 +17,7 @@ from flowsift.elm.fitting import choose_features, fit_elm
 from flowsift.elm.novelty import FlowNovelty
 from flowsift.elm.search import Score, converged_at
 from flowsift.ensemble.fitting import fit_ensemble, run_here
+from flowsift.ensemble.hosts import host_numbers
 from flowsift.ensemble.novelty import SessionNovelty
 from flowsift.ensemble.routing import Ensemble
 from flowsift.ensemble.stacking import Memo
@@ -91,9 +92,18 @@ def _learn_ensemble(parts: Partition, config: Config, runtime: Runtime) -> tuple
         run_loop,
         memo,
     )
-    settings = config.unknown_rate, config.seed
+    settings, readable = (config.unknown_rate, config.seed), fitted.ensemble.readable(sessions)
     novelty = _remembered(
-        memo, settings, lambda: SessionNovelty.fit(sessions, data.labels, parts.groups, *settings)
+        memo,
+        (settings, np.count_nonzero(readable.length)),
+        lambda: SessionNovelty.fit(
+            readable,
+            data.labels,
+            parts.groups,
+            host_numbers(data.table),
+            *settings,
+            names_hidden=config.mask.server_name,
+        ),
     )
     chosen = fitted.ensemble.choose(sessions[:: len(data) // 5000 + 1])
     shares = {

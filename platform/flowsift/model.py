@@ -1,6 +1,7 @@
 """A trained model of either kind: the one path from rows to labels."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -17,6 +18,7 @@ from flowsift.data.refine import NO_HANDSHAKE
 from flowsift.data.views import Sessions
 from flowsift.elm.network import ROWS_AT_ONCE, Elm
 from flowsift.elm.novelty import FlowNovelty
+from flowsift.ensemble.hosts import judged_by_host
 from flowsift.ensemble.novelty import SessionNovelty
 from flowsift.ensemble.routing import Ensemble
 from flowsift.errors import InputError
@@ -33,8 +35,12 @@ class Verdicts:
 
     labels: np.ndarray  # -1 if no expert could judge the row
     confidence: np.ndarray
-    unknown: np.ndarray
+    strangeness: np.ndarray  # above 0 for a row that is unlike those in training
     expert: np.ndarray
+
+    @property
+    def unknown(self) -> np.ndarray:
+        return (self.strangeness > 0) & (self.labels >= 0)
 
     def __getitem__(self, rows: slice) -> "Verdicts":
         return Verdicts(*(column[rows] for column in vars(self).values()))
@@ -60,6 +66,11 @@ class Model(ABC, Generic[Inputs]):
 
     @property
     def dialect(self) -> Dialect | None:
+        return None
+
+    @property
+    def host_limit(self) -> float | None:
+        """The largest score of a known host, if `unknown` is a verdict on hosts."""
         return None
 
     @abstractmethod
@@ -120,6 +131,8 @@ class Model(ABC, Generic[Inputs]):
             "unknown": to_arrow(spread(verdicts.unknown, False)),
             "reason": pick([*prepared.reasons, NO_VIEW], reason_of),
         }
+        if self.host_limit is not None:
+            columns["strangeness"] = to_arrow(spread(verdicts.strangeness, 0), labels >= 0)
         for name, values in (notes or {}).items():
             columns[name] = pick(["", *values], spread(np.arange(1, len(values) + 1), 0))
         identity = prepared.identity
@@ -129,16 +142,20 @@ class Model(ABC, Generic[Inputs]):
         prepared = self.prepare(rows)
         return self.finish(prepared, self.judge(prepared.inputs))
 
+    def settled(self, tables: Iterable[pa.Table]) -> Iterable[pa.Table]:
+        """Finished tables, with the verdicts that need all of a file's rows."""
+        return tables if self.host_limit is None else judged_by_host(tables, self.host_limit)
+
     def _expert_column(self, experts: np.ndarray) -> dict[str, pa.Array]:
         return {}
 
 
-def _verdicts(prediction: Prediction, labels: np.ndarray, unknown: np.ndarray) -> Verdicts:
+def _verdicts(prediction: Prediction, labels: np.ndarray, strangeness: np.ndarray) -> Verdicts:
     expert = np.zeros(len(labels), np.int64) if prediction.expert is None else prediction.expert
     confidence = (
         prediction.probabilities[np.arange(len(labels)), labels].astype(np.float64).round(4)
     )
-    return Verdicts(np.where(expert < 0, -1, labels), confidence, unknown & (expert >= 0), expert)
+    return Verdicts(np.where(expert < 0, -1, labels), confidence, strangeness, expert)
 
 
 @dataclass
@@ -146,6 +163,11 @@ class SessionModel(Model[Sessions]):
     method = "ensemble"
     ensemble: Ensemble
     novelty: SessionNovelty
+
+    @property
+    def host_limit(self) -> float | None:
+        by_host = self.config.ensemble.unknown_by == "host"
+        return float(self.novelty.host_limit[0]) if by_host else None
 
     def check(self, rows: Rows) -> None:
         if rows.dialect:
@@ -182,7 +204,13 @@ class SessionModel(Model[Sessions]):
             routes = self.ensemble.choose(sessions) if chosen is None else chosen[rows]
             prediction = Prediction(self.ensemble.answer(sessions, routes), routes)
             labels = prediction.labels
-            return _verdicts(prediction, labels, self.novelty.is_unknown(sessions, labels))
+            strangeness = self.novelty.strangeness(
+                self.ensemble.readable(sessions),
+                labels,
+                names_hidden=self.config.mask.server_name,
+                exact=self.host_limit is not None,
+            )
+            return _verdicts(prediction, labels, strangeness)
 
         columns = zip(
             *(vars(part).values() for part in self._in_chunks(judge_some, len(inputs))), strict=True
@@ -242,7 +270,7 @@ class FlowModel(Model[np.ndarray]):
             len(labels),
             4096,
         )
-        return _verdicts(prediction, labels, np.concatenate(flags))
+        return _verdicts(prediction, labels, np.concatenate(flags).astype(np.float32))
 
     def _identity(self, table: pa.Table) -> pa.Table:
         present = set(table.column_names)

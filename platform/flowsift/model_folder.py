@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from flowsift import migrations
 from flowsift.checkpoint import Checkpoint
 from flowsift.config import Config, Overrides, flatten
 from flowsift.data.dialects import DIALECTS
@@ -28,6 +29,7 @@ _ADJUSTABLE = (
     "capture.tcp_timeout_s",
     "capture.udp_timeout_s",
     "mask.server_name",
+    "ensemble.unknown_by",
 )
 # These describe the training files, not the model.
 _OF_THE_SOURCE = {"labels", "label_column", "dialect", "allow_other_meter"}
@@ -135,8 +137,11 @@ class Packed:
                     described["columns"],
                     DIALECTS[described["dialect"]],
                 )
+            novelty = stored.under("novelty/")
+            if self.manifest.get("format_version") == 1:
+                novelty = migrations.session_novelty_from_1(novelty)
             ensemble = Ensemble(config.ensemble, len(described["classes"])).restore(stored.arrays)
-            return SessionModel(*common, ensemble, SessionNovelty(**stored.under("novelty/")))
+            return SessionModel(*common, ensemble, SessionNovelty(**novelty))
 
 
 def load_model(folder: Location, overrides: Overrides = ()) -> Model:

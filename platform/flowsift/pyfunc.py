@@ -40,7 +40,8 @@ class _Pyfunc:
                 for source in sources
                 for part in read_capture(source, model.config, None, Tally())
             ]
-        return pa.concat_tables(map(model.classify, parts)).to_pandas() if parts else pd.DataFrame()
+        tables = list(model.settled(map(model.classify, parts)))
+        return pa.concat_tables(tables).to_pandas() if tables else pd.DataFrame()
 
 
 def _load_pyfunc(path: str) -> _Pyfunc:  # the name that MLflow looks for

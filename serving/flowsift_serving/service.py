@@ -149,10 +149,10 @@ class Service:
         verdicts: list[Verdicts],
         notes: dict[str, Any],
     ) -> bytes:
-        tables = [
-            finish(edition.model, *pair, question.explain)
-            for pair in zip(prepared, verdicts, strict=True)
-        ]
+        pairs = zip(prepared, verdicts, strict=True)
+        tables = list(
+            edition.model.settled(finish(edition.model, *pair, question.explain) for pair in pairs)
+        )
         if question.reply_kind == bodies.JSON:
             return _json(edition, [row for table in tables for row in records(table)], notes)
         sink = io.BytesIO()

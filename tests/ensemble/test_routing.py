@@ -62,7 +62,8 @@ def test_a_capture_cut_to_headers_is_labelled_from_its_sizes(apps, tmp_path, sna
     (tmp_path / "cut.pcap").write_bytes(
         cut(gzip.decompress((SAMPLE / "apps/ssh/ssh-1.pcap.gz").read_bytes()), snap)
     )
-    assert flowsift.classify(apps["model"], tmp_path / "cut.pcap")["label"].tolist() == ["ssh"] * 10
+    rows = flowsift.classify(apps["model"], tmp_path / "cut.pcap")
+    assert rows["label"].tolist() == ["ssh"] * 10 and not rows["unknown"].any()
 
 
 def test_every_session_keeps_its_row(apps, tmp_path):

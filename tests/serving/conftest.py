@@ -37,8 +37,8 @@ def serve():
 
 
 @pytest.fixture(scope="module")  # an idle Ray would slow every later test
-def server(apps, ddos, tmp_path_factory):
-    """Both models, and `swapped`, a folder that tests may change."""
+def server(apps, ddos, devices, tmp_path_factory):
+    """The models, and `swapped`, a folder that tests may change."""
     swapped = shutil.copytree(ddos["model"], tmp_path_factory.mktemp("served") / "swapped")
     limits = as_options(
         [
@@ -49,6 +49,6 @@ def server(apps, ddos, tmp_path_factory):
             "reload_s=0.2",
         ]
     )
-    with served(apps["model"], ddos["model"], swapped, *limits) as started:
+    with served(apps["model"], ddos["model"], devices / "devices", swapped, *limits) as started:
         started.swapped = swapped
         yield started

@@ -55,6 +55,12 @@ def arrow(table, **options):
     return sink.getvalue()
 
 
+def test_a_model_that_judges_by_host_does_so_over_http(server, devices):
+    rows = post(server, "devices", (devices / "both.pcap").read_bytes(), CAPTURE).json()["rows"]
+    assert rows == offline(devices / "devices", devices / "both.pcap")
+    assert [row["unknown"] for row in rows] == [False] * 5 + [True] * 5
+
+
 def test_http_and_classify_give_the_same_rows(server, apps, ddos):
     for name, result in (("apps", apps), ("ddos", ddos)):
         for content in (UNSEEN, gzip.compress(UNSEEN)):
@@ -87,7 +93,12 @@ def test_json_takes_what_tables_hold(server):
 
 def test_the_client_and_classify_with_a_server(server, apps):
     with flowsift.Client(server.url) as client:
-        assert {model["name"] for model in client.models()} == {"apps", "ddos", "swapped"}
+        assert {model["name"] for model in client.models()} == {
+            "apps",
+            "ddos",
+            "devices",
+            "swapped",
+        }
         assert (client.classify("ddos", FRAME)["label"] == FRAME["Label"]).mean() > 0.99
         with pytest.raises(ServerError, match="Did you mean 'apps'"):
             client.classify("aps", FRAME)

@@ -147,7 +147,7 @@ DAMAGE = {
         "outside its folder",
     ),
     "newer": (
-        lambda folder: edit(folder, '"format_version": 1', '"format_version": 99'),
+        lambda folder: edit(folder, '"format_version": ', '"format_version": 9'),
         "newer flowsift",
     ),
 }

@@ -48,9 +48,15 @@ def _describe(result: printing.Result) -> list[str]:
     ):
         if hosts := result.get(key, [])[:_SHOWN]:
             lines += printing.table(
-                (title, "Verdict", "Votes", "Rows"),
+                (title, "Verdict", "Votes", "Rows", "Unknown"),
                 [
-                    (host["host"], host["label"], f"{host['share']:.0%}", f"{host['rows']:,}")
+                    (
+                        host["host"],
+                        host["label"],
+                        f"{host['share']:.0%}",
+                        f"{host['rows']:,}",
+                        f"{host['unknown']:.0%}",
+                    )
                     for host in hosts
                 ],
             )[1:]

@@ -1,7 +1,7 @@
 """Sessions as the arrays that experts read."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -35,6 +35,16 @@ class Sessions:
 
     def arrays(self) -> dict[str, np.ndarray]:
         return vars(self)
+
+    def with_payloads(self, kept: np.ndarray | bool) -> "Sessions":
+        """The rows not `kept` have a length of 0."""
+        return replace(self, length=self.length * kept)
+
+    def without_names(self) -> "Sessions":
+        """As `mask.server_name` would leave them, `heads` apart."""
+        payload, no_addresses = self.payload.copy(), np.zeros((len(self), 2, 16), np.uint8)
+        masks.mask_rows(payload, self.length, self.sizes, no_addresses, self.names, masks.NAME)
+        return replace(self, payload=payload, names=np.zeros_like(self.names))
 
     @classmethod
     def concatenate(cls, parts: list["Sessions"]) -> "Sessions":

@@ -1,133 +1,193 @@
-"""Flags sessions unlike any in training.
-
-A session is sketched by MinHash over its byte 4-grams and over its packet sizes. The distance of
-two is one less the mean of those Jaccard similarities. A session is known if it is within the reach
-of a training session, and that is short for one which other files repeat almost exactly.
-"""
+"""Flags sessions unlike any in training. docs/evidence.md gives the method."""
 
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 
-from flowsift.capture.compiled import kernel
-from flowsift.data.splits import balanced_sample, sample_weights
+from flowsift.data.splits import balanced_sample, fold_numbers, sample_weights
 from flowsift.data.views import Sessions
-from flowsift.experts.ngrams import byte_tokens
-from flowsift.experts.sizes import size_tokens
+from flowsift.ensemble.hosts import STRANGENESS_BOUND, host_scores
+from flowsift.ensemble.sketches import (
+    BINS,
+    PAYLOAD,
+    WORDS,
+    Sketches,
+    find_neighbours,
+    least_misfit,
+)
+from flowsift.prediction import in_parallel
 
-_BINS = 128
-_EXAMPLES = 8192
-_SPREADS = 6  # an example reaches this many times as far as its second neighbour
-_LEAST_REACH = 0.02  # of the usual reach
-_EDGE = 1.00001  # so that rounding does not put a row that set the reach beyond it
+# What can be seen of a session. Each has a limit of its own.
+SIZES_ALONE, NAME_HIDDEN, EVERYTHING = range(3)
+EDGE = 1.00001  # so that rounding does not put a row that set a limit beyond it
+
+_EXAMPLES, _NEIGHBOURS, _FOLDS = 8192, 24, 12
+_WITNESSES = 4  # a 4-gram is steady if an example's nearest so many hold it too
+_CROWD_WIDTH = 0.02  # how much farther than its nearest a neighbour still crowds an example
+_NAME_FACTOR = 4.0
+_ROWS_FOR_PARTIAL_VIEWS = 2048
 
 
 @dataclass
 class SessionNovelty:
-    examples: np.ndarray  # sketches of training sessions, in the order of their classes
+    examples: np.ndarray  # hashes of training sessions, in the order of their classes
+    steady: np.ndarray  # each example's steady 4-grams
+    reach: np.ndarray  # of each example: shorter, the more other classes crowd it
     starts: np.ndarray  # where each class's examples begin
-    reach: np.ndarray  # of each example
+    name_factor: np.ndarray  # what a wholly different server name multiplies a misfit by
+    limits: np.ndarray  # the largest misfit of a known session, by what can be seen of it
+    host_limit: np.ndarray  # the largest score of a known host
 
     @classmethod
     def fit(
-        cls, sessions: Sessions, labels: np.ndarray, groups: np.ndarray, rate: float, seed: int
+        cls,
+        sessions: Sessions,
+        labels: np.ndarray,
+        groups: np.ndarray,
+        hosts: np.ndarray,
+        rate: float,
+        seed: int,
+        *,
+        names_hidden: bool = False,
     ) -> "SessionNovelty":
-        """`rate` of the rows are out of reach when each is judged without its own group."""
+        """`rate` of the rows are beyond each limit when judged without their own fold of groups."""
         rows = balanced_sample(labels, _EXAMPLES, np.random.default_rng(seed))
         rows = rows[np.argsort(labels[rows], kind="stable")]
-        examples, own = _sketch(sessions[rows]), labels[rows]
-        starts = np.searchsorted(own, np.arange(labels.max() + 1))
-        weights = sample_weights(labels, rows)
+        own, weights = sessions[rows], sample_weights(labels, rows)
+        pool = _Pool.of(own, labels[rows], groups[rows], seed)
+        folds = fold_numbers(pool.labels, groups[rows], _FOLDS, seed)
 
-        def measure(reach: np.ndarray, near_enough: float) -> tuple[float, np.ndarray]:
-            """The distance that `rate` of the rows exceed, and each row's second distance."""
-            found = cls(examples, starts, reach)._two_nearest(
-                examples, own, near_enough, groups[rows]
+        def limit(values: np.ndarray, among: np.ndarray) -> float:
+            if not rate or not among.any():
+                return np.inf
+            return np.quantile(
+                values[among], 1 - rate, method="inverted_cdf", weights=weights[among]
             )
-            limit = np.quantile(found[:, 0], 1 - rate, method="inverted_cdf", weights=weights)
-            return max(float(limit), 1 / (4 * _BINS)), found[:, 1]
 
-        usual, spreads = measure(np.ones(len(rows), np.float32), -1.0)
-        usual = min(usual, 1)
-        reach = np.minimum(_SPREADS * spreads + _LEAST_REACH * usual, usual)
-        return cls(examples, starts, reach * (measure(reach, 0.0)[0] if rate else np.inf))
+        some = np.arange(len(rows)) % -(-len(rows) // _ROWS_FOR_PARTIAL_VIEWS) == 0
+        has_payload, name_factor = own.length > 0, 1.0 if names_hidden else _NAME_FACTOR
+        misfits = pool.held_out_misfits(
+            folds,
+            [
+                (Sketches.of(own.with_payloads(False)), 1.0, some | ~has_payload),
+                (Sketches.of(own.without_names()), 1.0, some & has_payload),
+                (pool.sketches, name_factor, has_payload),
+            ],
+        )
+        limits = EDGE * np.array([limit(each, ~np.isnan(each)) for each in misfits], np.float32)
+        sight = np.where(has_payload, EVERYTHING, SIZES_ALONE)
+        strangeness = _strangeness(misfits[sight, np.arange(len(rows))], limits[sight])
+        host_limit = limit(host_scores(strangeness, hosts[rows]), np.ones(len(rows), bool))
+        return cls(
+            *pool.examples(np.ones(len(rows), bool)),
+            np.searchsorted(pool.labels, np.arange(labels.max() + 1)),
+            np.array([name_factor], np.float32),
+            limits,
+            np.array([host_limit + EDGE - 1], np.float32),
+        )
 
-    def is_unknown(self, sessions: Sessions, labels: np.ndarray) -> np.ndarray:
-        if self.examples.shape != (len(self.reach), 2, _BINS):
-            raise ValueError("the sketches have the wrong shape")
-        return self._two_nearest(_sketch(sessions), labels, _EDGE)[:, 0] > _EDGE
-
-    def _two_nearest(
+    def strangeness(
         self,
-        sketches: np.ndarray,
+        sessions: Sessions,
         labels: np.ndarray,
-        near_enough: float,
-        groups: np.ndarray | None = None,
+        *,
+        names_hidden: bool = False,
+        exact: bool = False,
     ) -> np.ndarray:
-        """`groups` are given when the sketches are the examples themselves."""
-        distances = np.full((len(sketches), 2), np.inf, np.float32)
-        groups = np.zeros(0, np.int64) if groups is None else groups.astype(np.int64)
-        starts = self.starts[labels]
-        _nearest(sketches, self.examples, self.reach, groups, starts, near_enough, distances)
-        return distances
+        """The logarithm of each misfit over its limit, so above 0 for an unknown session.
+
+        Unless `exact`, only the sign is right, and a familiar session costs little: the search
+        begins with its own class, and stops at the first example that is near enough.
+        """
+        sessions = sessions.with_payloads(self._knows_payloads)
+        sight = NAME_HIDDEN if names_hidden else EVERYTHING
+        limits = self.limits[np.where(sessions.length > 0, sight, SIZES_ALONE)]
+        sketches, bound = Sketches.of(sessions), np.exp(np.float32(STRANGENESS_BOUND * exact))
+        misfits = limits * bound * EDGE
+        least_misfit(
+            sketches.arrays(),
+            (self.examples, self.steady, self.reach),
+            1.0 if names_hidden else float(self.name_factor[0]),
+            self.starts[labels],
+            limits / bound,
+            misfits,
+        )
+        return _strangeness(misfits, limits)
+
+    @cached_property
+    def _knows_payloads(self) -> bool:
+        count = len(self.reach)
+        if (self.examples.shape, self.steady.shape) != ((count, 3, BINS), (count, WORDS)):
+            raise ValueError("the sketches have the wrong shape")
+        return bool(self.examples[:, PAYLOAD].any())
 
 
-def _sketch(sessions: Sessions) -> np.ndarray:
-    sketches = np.zeros((len(sessions), 2, _BINS), np.uint8)
-    for view, tokens in enumerate((byte_tokens(sessions), size_tokens(sessions))):
-        _min_hash(*tokens, view, sketches, np.empty(_BINS, np.uint32))
-    sketches[sessions.length == 0, 0] = 0
-    return sketches
+def _strangeness(misfits: np.ndarray, limits: np.ndarray) -> np.ndarray:
+    ratios = np.divide(misfits, limits, out=np.zeros_like(misfits), where=np.isfinite(limits))
+    return np.log(ratios.clip(np.exp(-STRANGENESS_BOUND), np.exp(STRANGENESS_BOUND)))
 
 
-@kernel
-def _min_hash(
-    tokens: np.ndarray, starts: np.ndarray, view: int, sketches: np.ndarray, highest: np.ndarray
-) -> None:
-    """One byte of each bin's extreme token; 0 stands for an empty bin."""
-    for row in range(len(sketches)):
-        for place in range(_BINS):
-            highest[place] = 0
-        for token in tokens[starts[row] : starts[row + 1]]:
-            highest[token % _BINS] = max(highest[token % _BINS], token)
-        for place in range(_BINS):
-            sketches[row, view, place] = 1 + (highest[place] >> 7) % 255 if highest[place] else 0
+@dataclass
+class _Pool:
+    """Training sessions, each with its nearest from other groups."""
 
+    sketches: Sketches
+    labels: np.ndarray
+    neighbours: np.ndarray
+    distances: np.ndarray  # infinite where there are no more neighbours
 
-@kernel
-def _jaccard(first: np.ndarray, second: np.ndarray) -> Any:
-    shared = either = np.uint8(0)
-    for place in range(_BINS):
-        shared = np.uint8(shared + ((first[place] == second[place]) & (first[place] != 0)))
-        either = np.uint8(either + (first[place] | second[place] != 0))
-    return np.float32(shared) / np.float32(either + (either == 0))
+    @classmethod
+    def of(cls, sessions: Sessions, labels: np.ndarray, groups: np.ndarray, seed: int) -> "_Pool":
+        sketches, shape = Sketches.of(sessions), (len(labels), _NEIGHBOURS)
+        neighbours, distances = np.zeros(shape, np.int64), np.full(shape, np.inf, np.float32)
+        order, groups = np.random.default_rng(seed).permutation(len(labels)), groups.astype(int)
+        in_parallel(
+            lambda rows: find_neighbours(
+                sketches.hashes, groups, order, rows.start, neighbours[rows], distances[rows]
+            ),
+            len(labels),
+            512,
+        )
+        return cls(sketches, labels, neighbours, distances)
 
+    def examples(self, kept: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The hashes, steady 4-grams and reach of the rows kept, as if there were no others."""
+        neighbours, distances = self.neighbours[kept], self.distances[kept]
+        is_there = kept[neighbours] & np.isfinite(distances)
+        steady = self.sketches.grams[kept]
+        for place in np.argsort(~is_there, axis=1, kind="stable").T[:_WITNESSES]:
+            rows = np.flatnonzero(is_there[np.arange(len(place)), place])
+            steady[rows] &= self.sketches.grams[neighbours[rows, place[rows]]]
+        closeness = np.exp(-distances.astype(float) / _CROWD_WIDTH) * is_there
+        others = (closeness * (self.labels[neighbours] != self.labels[kept, None])).sum(axis=1)
+        crowding = others / np.maximum(closeness.sum(axis=1), np.finfo(float).tiny)
+        return self.sketches.hashes[kept], steady, np.exp(-crowding).astype(np.float32)
 
-@kernel
-def _nearest(
-    sketches: np.ndarray,
-    examples: np.ndarray,
-    reach: np.ndarray,
-    groups: np.ndarray,
-    starts: np.ndarray,
-    near_enough: float,
-    distances: np.ndarray,
-) -> None:
-    """The two least distances, in reaches, to examples of another group. The search begins with the
-    row's own class, and stops at one that is near enough, so a familiar session costs little."""
-    for row in range(len(sketches)):
-        payload, sizes = sketches[row, 0], sketches[row, 1]
-        best, second = distances[row, 0], distances[row, 1]
-        views = np.float32(max(_jaccard(payload, payload) + _jaccard(sizes, sizes), 1))
-        other = starts[row] % len(examples)
-        for _ in range(len(examples)):
-            if best <= near_enough or second <= 0:
-                break
-            if not len(groups) or groups[other] != groups[row]:
-                similarity = _jaccard(payload, examples[other, 0])
-                similarity += _jaccard(sizes, examples[other, 1])
-                distance = (views - similarity) / (views * reach[other])
-                best, second = min(best, distance), min(second, max(best, distance))
-            other = other + 1 if other + 1 < len(examples) else 0
-        distances[row, 0], distances[row, 1] = best, second
+    def held_out_misfits(
+        self, folds: np.ndarray, cases: list[tuple[Sketches, float, np.ndarray]]
+    ) -> np.ndarray:
+        """Cases × rows. A case is sketches, a name factor, and rows; other rows get NaN."""
+        misfits = np.array([np.where(wanted, np.inf, np.nan) for *_, wanted in cases], np.float32)
+
+        def judge(fold: slice) -> None:
+            is_held = folds == fold.start
+            if is_held.all() or not is_held.any():
+                return
+            examples = self.examples(~is_held)
+            starts = np.searchsorted(self.labels[~is_held], self.labels)
+            for case, (sketches, name_factor, wanted) in zip(misfits, cases, strict=True):
+                rows = is_held & wanted
+                found = case[rows]
+                least_misfit(
+                    sketches[rows].arrays(),
+                    examples,
+                    name_factor,
+                    starts[rows],
+                    np.zeros_like(found),
+                    found,
+                )
+                case[rows] = found
+
+        in_parallel(judge, _FOLDS, 1)
+        return misfits

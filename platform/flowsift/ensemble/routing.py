@@ -76,6 +76,10 @@ class Ensemble:
             payload &= is_whole(sessions) | (not has_other)
         return payload + 2 * (sessions.sizes[:, 0] != 0) + 4 * (sessions.names[:, 0] != 0)
 
+    def readable(self, sessions: Sessions) -> Sessions:
+        """Without the payloads that `view_sets` sets aside."""
+        return sessions.with_payloads(self.view_sets(sessions) & _VIEW_BITS["payload"] > 0)
+
     def able_members(self) -> np.ndarray:
         """View sets × members: who can judge a row with these views."""
         needs = np.array([_VIEW_BITS[member.reads] for member in self.members.values()])

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from flowsift.arrays import factorize, to_numpy
 
+Vote = tuple[str, str, bool]  # a host, a label, and whether the row was flagged unknown
 _SHOWN = 100
 _HOSTS_KEPT = 200_000  # beyond twice this, the hosts with the fewest rows are forgotten
 
@@ -21,31 +22,21 @@ class Summary:
     unjudged: Counter[str] = field(default_factory=Counter)
     counts: Counter[str] = field(default_factory=Counter)
     volumes: Counter[str] = field(default_factory=Counter)
-    sources: Counter[tuple[str, str]] = field(default_factory=Counter)  # by host and label
-    targets: Counter[tuple[str, str]] = field(default_factory=Counter)
+    sources: Counter[Vote] = field(default_factory=Counter)
+    targets: Counter[Vote] = field(default_factory=Counter)
 
-    def add(self, verdicts: pa.Table, volumes: np.ndarray | None) -> None:
+    def add_volumes(self, verdicts: pa.Table, volumes: np.ndarray | None) -> None:
         """`volumes` is each row's payload bytes, if known."""
+        if volumes is not None:
+            self.volumes.update(_totals(*factorize(verdicts["label"]), volumes))
+
+    def add(self, verdicts: pa.Table) -> None:
         self.rows += len(verdicts)
-        self.unknown += int(to_numpy(verdicts["unknown"]).sum())
-        reasons, reason_of = factorize(verdicts["reason"])
-        self.unjudged.update(
-            {
-                reason: count
-                for reason, count in zip(reasons, np.bincount(reason_of).tolist(), strict=True)
-                if reason
-            }
-        )
+        is_unknown = to_numpy(verdicts["unknown"])
+        self.unknown += int(is_unknown.sum())
+        self.unjudged.update(_totals(*factorize(verdicts["reason"])))
         labels, label_of = factorize(verdicts["label"])
-        for counter, weights in ((self.counts, None), (self.volumes, volumes)):
-            if counter is self.counts or volumes is not None:
-                counter.update(
-                    {
-                        label: int(total)
-                        for label, total in zip(labels, np.bincount(label_of, weights), strict=True)
-                        if label
-                    }
-                )
+        self.counts.update(_totals(labels, label_of))
         for pairs, names in (
             (self.sources, ("src_ip", "Src IP")),
             (self.targets, ("dst_ip", "Dst IP")),
@@ -53,12 +44,13 @@ class Summary:
             for name in set(names).intersection(verdicts.column_names):
                 hosts, host_of = factorize(verdicts[name])
                 keys, counts = np.unique(
-                    host_of.astype(np.int64) * len(labels) + label_of, return_counts=True
+                    (host_of.astype(np.int64) * len(labels) + label_of) * 2 + is_unknown,
+                    return_counts=True,
                 )
                 for key, count in zip(keys.tolist(), counts.tolist(), strict=True):
-                    host, label = hosts[key // len(labels)], labels[key % len(labels)]
+                    host, label = hosts[key // 2 // len(labels)], labels[key // 2 % len(labels)]
                     if host and label:
-                        pairs[host, label] += count
+                        pairs[host, label, bool(key % 2)] += count
             if len(pairs) > 2 * _HOSTS_KEPT:
                 kept = dict(pairs.most_common(_HOSTS_KEPT))
                 pairs.clear()
@@ -85,19 +77,32 @@ class Summary:
         return result
 
 
-def _votes(pairs: Counter[tuple[str, str]]) -> list[dict[str, Any]]:
-    """The busiest hosts, each with the label of most of its rows."""
+def _totals(
+    names: list[str], index: np.ndarray, weights: np.ndarray | None = None
+) -> dict[str, int]:
+    totals = zip(names, np.bincount(index, weights), strict=True)
+    return {name: int(total) for name, total in totals if name}
+
+
+def _votes(votes: Counter[Vote]) -> list[dict[str, Any]]:
+    """The busiest hosts, each with the label of most of its rows and the share flagged unknown."""
     totals: Counter[str] = Counter()
-    winners: dict[str, tuple[str, int]] = {}
-    for (host, label), count in pairs.most_common():
+    for (host, _, _), count in votes.items():
         totals[host] += count
-        winners.setdefault(host, (label, count))
+    tallies = {host: Counter[str]() for host, _ in totals.most_common(_SHOWN)}
+    flagged: Counter[str] = Counter()
+    for (host, label, is_unknown), count in votes.items():
+        if host in tallies:
+            tallies[host][label] += count
+            flagged[host] += count * is_unknown
     return [
         {
             "host": host,
-            "label": winners[host][0],
-            "share": round(winners[host][1] / rows, 3),
-            "rows": rows,
+            "label": label,
+            "share": round(count / totals[host], 3),
+            "rows": totals[host],
+            "unknown": round(flagged[host] / totals[host], 3),
         }
-        for host, rows in totals.most_common(_SHOWN)
+        for host, tally in tallies.items()
+        for label, count in tally.most_common(1)
     ]

@@ -8,15 +8,19 @@ from flowsift.experts import Sessions, register
 from flowsift.experts.bag import BagExpert, Tokens, token, token_buffers
 
 
+def name_tokens(sessions: Sessions) -> Tokens:
+    tokens = token_buffers(len(sessions), 3 * NAME_BYTES)
+    _tokenize(sessions.names, *tokens)
+    return tokens
+
+
 @register("name")
 class ServerName(BagExpert):
     reads = "names"
     cost_us = 0.3
 
     def tokens(self, sessions: Sessions) -> Tokens:
-        tokens = token_buffers(len(sessions), 3 * NAME_BYTES)
-        _tokenize(sessions.names, *tokens)
-        return tokens
+        return name_tokens(sessions)
 
 
 @kernel

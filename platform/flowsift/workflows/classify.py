@@ -77,11 +77,16 @@ def stream_labels(
         parts = prefetched(parts) if all(file.kind for file in files) else parts
         is_mixed = len(files) > 1 or files[0].kind == "dataset"
 
-    def tables() -> Iterator[pa.Table]:
+    def finished() -> Iterator[pa.Table]:
         for rows in parts:
             prepared = loaded.prepare(rows)
             table = finish(loaded, prepared, loaded.judge(prepared.inputs), explain)
-            summary.add(table, _volumes(rows.table))
+            summary.add_volumes(table, _volumes(rows.table))
+            yield table
+
+    def tables() -> Iterator[pa.Table]:
+        for table in loaded.settled(finished()):
+            summary.add(table)
             yield _with_every_identifier(table) if is_mixed and loaded.dialect else table
 
     identity = ["file", "row", *IDENTIFIERS] if loaded.dialect else list(SESSION_COLUMNS)
@@ -140,7 +145,8 @@ def _from_server(url: str, name: str, inputs: Any, explain: bool) -> Stream:
             for source in sources:
                 table = client.classify_to_arrow(name, source, explain=explain)
                 if len(table):
-                    summary.add(table, _volumes(table))
+                    summary.add_volumes(table, _volumes(table))
+                    summary.add(table)
                     yield (
                         _with_every_identifier(table)
                         if len(sources) > 1 and described["method"] == "elm"

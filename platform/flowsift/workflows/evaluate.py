@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from flowsift.arrays import factorize
+from flowsift.arrays import factorize, to_arrow, to_numpy
 from flowsift.config import Overrides
 from flowsift.data import labels
 from flowsift.data.background import Background
@@ -14,7 +14,7 @@ from flowsift.data.labelled import Census, read_labelled
 from flowsift.data.sources import Sources, describe, find_files
 from flowsift.evaluation import metrics
 from flowsift.evaluation.drift import Drift
-from flowsift.model import FlowModel
+from flowsift.model import FlowModel, Verdicts
 from flowsift.storage import PathLike
 from flowsift.workflows.loading import in_batches
 from flowsift.workflows.models import open_model
@@ -39,7 +39,7 @@ def evaluate(model: PathLike, sources: Sources, *, settings: Overrides = ()) -> 
     unknown = len(classes) - 1
     matrix, flags = np.zeros((len(classes), len(classes) + 1), np.int64), np.zeros((2, 2), np.int64)
     drift = Drift(loaded.facts["profile"], loaded.columns if isinstance(loaded, FlowModel) else [])
-    calibration, microseconds, unseen = np.zeros(10), 0.0, set[str]()
+    calibration, microseconds, unseen = np.zeros(10), list[float](), set[str]()
 
     def checked() -> Iterator[pa.Table]:
         for file in find_files(sources):
@@ -47,40 +47,37 @@ def evaluate(model: PathLike, sources: Sources, *, settings: Overrides = ()) -> 
                 loaded.check(rows)
                 yield rows.table
 
-    for table in in_batches(checked()):
-        table = Background(loaded.facts["background"], config.data.background).settle_table(
-            table, census
-        )
-        if not len(table):
-            continue
-        microseconds += metrics.timed(loaded.predict, table)[1] * len(table)
-        verdicts, (names, name_of) = loaded.judge(loaded.inputs(table)), factorize(table["label"])
-        names = (
-            [labels.fold(name, config.data.benign) for name in names]
-            if config.data.binary
-            else names
-        )
+    def judged() -> Iterator[pa.Table]:
+        background = Background(loaded.facts["background"], config.data.background)
+        for batch in in_batches(checked()):
+            table = background.settle_table(batch, census)
+            if len(table):
+                microseconds.append(metrics.timed(loaded.predict, table)[1] * len(table))
+                drift.add(table)
+                yield _with_verdicts(table, loaded.judge(loaded.inputs(table)))
+
+    for table in loaded.settled(judged()):
+        names, name_of = factorize(table["label"])
+        if config.data.binary:
+            names = [labels.fold(name, config.data.benign) for name in names]
         known, places = metrics.align(classes[:-1], names)
         unseen.update(known[unknown:])
-        truth, predicted = (
-            np.minimum(places, unknown)[name_of],
-            np.where(verdicts.labels < 0, -1, given[verdicts.labels]),
+        said, confidence, is_flagged = (
+            to_numpy(table[name]) for name in ("said", "confidence", "unknown")
         )
+        truth, predicted = np.minimum(places, unknown)[name_of], np.where(said < 0, -1, given[said])
         is_new = truth == unknown
         matrix += metrics.confusion(
-            truth, np.where(is_new & verdicts.unknown, unknown, predicted), len(classes)
+            truth, np.where(is_new & is_flagged, unknown, predicted), len(classes)
         )
-        np.add.at(flags, (is_new.astype(int), verdicts.unknown.astype(int)), 1)
-        calibration += metrics.calibration_sums(
-            verdicts.confidence[~is_new], (predicted == truth)[~is_new]
-        )
-        drift.add(table)
+        np.add.at(flags, (is_new.astype(int), is_flagged.astype(int)), 1)
+        calibration += metrics.calibration_sums(confidence[~is_new], (predicted == truth)[~is_new])
     census.check(describe(sources), every_class=False)
     rows, (familiar, new) = int(matrix.sum()), flags.sum(axis=1).tolist()
     return {
         "rows": rows,
         **metrics.scores(matrix, classes),
-        "us_per_row": microseconds / max(rows, 1),
+        "us_per_row": sum(microseconds) / max(rows, 1),
         "calibration_error": None
         if is_folded
         else metrics.calibration_error(calibration, familiar),
@@ -93,3 +90,16 @@ def evaluate(model: PathLike, sources: Sources, *, settings: Overrides = ()) -> 
         "drift": drift.summary(),
         "dropped": dict(census.dropped),
     }
+
+
+def _with_verdicts(table: pa.Table, verdicts: Verdicts) -> pa.Table:
+    kept = {name: table[name] for name in ("file", "src_ip", "label") if name in table.column_names}
+    return pa.table(
+        kept
+        | {
+            "said": to_arrow(verdicts.labels),
+            "confidence": to_arrow(verdicts.confidence),
+            "unknown": to_arrow(verdicts.unknown),
+            "strangeness": to_arrow(verdicts.strangeness, verdicts.labels >= 0),
+        }
+    )

@@ -48,6 +48,7 @@ paths:
                         expert: {type: string}
                         unknown: {type: boolean}
                         reason: {type: string}
+                        strangeness: {type: [number, "null"]}
         "400":
           description: The body or a parameter cannot be used; `error` says why.
           content: &error

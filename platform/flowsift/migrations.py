@@ -1,0 +1,21 @@
+"""Turns what earlier format versions stored into what the current one does."""
+
+import numpy as np
+
+from flowsift.ensemble.novelty import EDGE
+from flowsift.ensemble.sketches import LEAST_DISTANCE, WORDS
+from flowsift.experts.base import State
+
+
+def session_novelty_from_1(arrays: State) -> State:
+    """Version 1 knew a session if it lay within an example's reach. These arrays say the same."""
+    examples = arrays["examples"]
+    return {
+        "examples": np.pad(examples, ((0, 0), (0, 1), (0, 0))),  # it kept no names
+        "steady": np.zeros((len(examples), WORDS), np.uint64),
+        "reach": (LEAST_DISTANCE + arrays["reach"]).astype(np.float32),
+        "starts": arrays["starts"],
+        "name_factor": np.ones(1, np.float32),
+        "limits": np.full(3, EDGE, np.float32),
+        "host_limit": np.zeros(1, np.float32),
+    }
