@@ -22,11 +22,11 @@ from flowsift.ensemble.hosts import judged_by_host
 from flowsift.ensemble.novelty import SessionNovelty
 from flowsift.ensemble.routing import Ensemble
 from flowsift.errors import InputError
-from flowsift.prediction import Prediction, in_parallel
+from flowsift.prediction import Prediction, in_parallel, threads
 
 Inputs = TypeVar("Inputs")
 NO_VIEW = "no expert can read what was captured of it"
-_SESSIONS_AT_ONCE = 512
+_FEWEST_AT_ONCE, _MOST_AT_ONCE = 256, 2048  # sessions; each chunk has a fixed cost
 
 
 @dataclass
@@ -218,10 +218,10 @@ class SessionModel(Model[Sessions]):
         return Verdicts(*map(np.concatenate, columns))
 
     def _in_chunks(self, work: Any, rows: int) -> Any:
-        # torch has threads of its own.
-        return in_parallel(
-            work, rows, max(rows, 1) if self.ensemble.has_networks else _SESSIONS_AT_ONCE
-        )
+        if self.ensemble.has_networks:  # torch has threads of its own
+            return [work(slice(0, rows))]
+        chunks = threads() * (rows // (threads() * _MOST_AT_ONCE) + 1)  # as many for each thread
+        return in_parallel(work, rows, max(-(-rows // chunks), _FEWEST_AT_ONCE))
 
     def _identity(self, table: pa.Table) -> pa.Table:
         hidden = {*VIEW_COLUMNS, "dropped", "label", "row_id", "from_capture"}

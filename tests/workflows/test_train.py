@@ -306,6 +306,8 @@ def test_android_apps_across_an_upgrade(tmp_path):
     result = flowsift.train(old, tmp_path / "m", test=new)
     assert result["rows"]["test"] == 251 and result["accuracy"] >= 0.94
     assert flowsift.evaluate(tmp_path / "m", new)["unknown"]["false_alarms"] < 0.1
+    hidden = flowsift.evaluate(tmp_path / "m", new, settings=["mask.server_name=true"])
+    assert hidden["accuracy"] >= 0.88 and hidden["unknown"]["false_alarms"] < 0.1
 
 
 def test_the_ui_serves_our_store_on_loopback_and_stops_cleanly(apps):
