@@ -63,7 +63,7 @@ def test_rules_by_address_port_and_time(tmp_path, method):
 
 def test_an_ambiguous_time_in_a_rule_is_refused(tmp_path):
     (tmp_path / "rules.csv").write_text("label,start\nDDoS,03/07/2017 10:00\n")
-    with pytest.raises(InputError, match="rule 1: '03/07/2017 10:00' is not a time"):
+    with pytest.raises(InputError, match="rule 1: '03/07/2017 10:00' could have the day"):
         Rules.load(str(tmp_path / "rules.csv"))
 
 
@@ -153,3 +153,28 @@ def test_one_emptied_class_among_very_many_is_left_out_with_a_warning(tmp_path, 
         flowsift.read(tmp_path)
     capture(tmp_path / "19/19.pcap")
     assert flowsift.read(tmp_path)["label"].nunique() == 20 and "'quiet'" in caplog.text
+
+
+def rule_starting(folder, time):
+    (folder / "rules.csv").write_text(f"label;start;Notes\nDDoS;{time};from the log\n")
+    return Rules.load(str(folder / "rules.csv")).rules
+
+
+@pytest.mark.parametrize(
+    "time",
+    [
+        "2017-07-13 15:56",
+        "13/07/2017 15:56:00",
+        "7/13/2017 3:56 PM",
+        "13.07.2017 12:56 -03:00",
+        "2017/07/13 15:56",
+        "13 Jul 2017 15:56",
+    ],
+)
+def test_a_rule_s_time_as_a_spreadsheet_writes_it(tmp_path, time):
+    assert rule_starting(tmp_path, time) == [{"label": "DDoS", "start": 1499961360}]
+
+
+def test_a_rule_s_time_needs_its_date(tmp_path):
+    with pytest.raises(InputError, match="rule 1: '15:56' is not a time"):
+        rule_starting(tmp_path, "15:56")

@@ -2,9 +2,11 @@
 
 import ipaddress
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,10 @@ from flowsift.errors import InputError, suggestion
 from flowsift.storage import open_input
 
 _PROTOCOLS = {"icmp": 1, "tcp": 6, "udp": 17}
+_REMARKS = {"comment", "description", "note", "remark"}
+# As spreadsheets write them.
+_DATES = ("%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d %b %Y", "%b %d, %Y")
+_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
 
 
 def _ports(text: str) -> range:
@@ -28,7 +34,16 @@ def _ports(text: str) -> range:
 def _time(text: str) -> float:
     if re.fullmatch(r"\d{9,}([.,]\d*)?", text):
         return float(text.replace(",", "."))
-    moment = datetime.fromisoformat(text)
+    try:
+        readings = {datetime.fromisoformat(text)}
+    except ValueError:
+        readings = set()
+        for parts in product(_DATES, _CLOCKS, ("", "%z", " %z")):
+            with suppress(ValueError):
+                readings.add(datetime.strptime(text, "".join(parts)))
+    if len(readings) > 1:
+        raise InputError("could have the day or the month first; write it as in 2017-07-31")
+    [moment] = readings
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
@@ -68,7 +83,7 @@ class Rules:
         columns = []
         for heading in text.header:
             column = _SPELLINGS.get(squash(HEADINGS.get(squash(heading), heading)), "")
-            if heading and not column:
+            if heading and not column and squash(heading).removesuffix("s") not in _REMARKS:
                 raise InputError(
                     f"{name}: unknown column '{heading}'. {suggestion(heading, _COLUMNS)}"
                 )
@@ -81,10 +96,9 @@ class Rules:
                     parse, expected = _COLUMNS[column]
                     try:
                         rule[column] = parse(cell)
-                    except ValueError:
-                        raise InputError(
-                            f"{name}: rule {number}: '{cell}' is not {expected}"
-                        ) from None
+                    except (InputError, ValueError) as error:
+                        cause = error if isinstance(error, InputError) else f"is not {expected}"
+                        raise InputError(f"{name}: rule {number}: '{cell}' {cause}") from None
             if "label" not in rule or any(row[len(columns) :]):
                 raise InputError(f"{name}: rule {number} needs a label, and one cell a column")
             rules.append(rule)
