@@ -38,7 +38,8 @@ def test_a_small_change_is_unknown_only_where_training_never_varied():
     novelty = fit(sessions(STEADY, 0), sessions(VARIED, 300))
     assert flagged(novelty, sessions(STEADY, 0)) == 0
     assert flagged(novelty, sessions(edited(STEADY), 0)) == 1
-    assert flagged(novelty, sessions(VARIED, 60)) < 0.2
+    assert flagged(novelty, sessions(STEADY, 60)) > 0.95
+    assert flagged(novelty, sessions(VARIED, 60)) < 0.1
     assert 0.03 < flagged(novelty, sessions(VARIED, 300)) < 0.2
     assert flagged(novelty, sessions(VARIED, 784)) == 1
 
@@ -73,3 +74,4 @@ def test_nothing_is_unknown_at_a_rate_of_zero_or_with_one_group(options):
     novelty = fit(sessions(STEADY, 0, 10), sessions(STEADY, 0, 10), **options)
     found = novelty.strangeness(sessions(VARIED, 0, 1), np.zeros(1, int), exact=True)
     assert found < 0 and found < novelty.host_limit
+    assert flagged(novelty, sessions(VARIED, 0)) == 0
