@@ -196,7 +196,7 @@ def unknown_devices():
     folder, shares = captures("iot-sentinel/iot-sentinel"), {}
     devices = load(folder, CONFIG).data.classes
     for seed in range(6):
-        order = [folder / devices[each] for each in np.random.default_rng(seed).permutation(30)]
+        order = [folder / name for name in np.random.default_rng(seed).permutation(devices)]
         files = [file for device in order[6:] for file in sorted(device.iterdir())]
         held = files[seed % 5 :: 5]
         model = novelty_model([file for file in files if file not in held])

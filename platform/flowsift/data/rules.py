@@ -43,7 +43,9 @@ def _time(text: str) -> float:
                 readings.add(datetime.strptime(text, "".join(parts)))
     if len(readings) > 1:
         raise InputError("could have the day or the month first; write it as in 2017-07-31")
-    [moment] = readings
+    if not readings:
+        raise ValueError(text)
+    moment = readings.pop()
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 

@@ -17,9 +17,9 @@ _MOST_SHAPES = 2 * _PLACED_BURSTS + SIZED_PACKETS + _PLACED_GAPS + 2
 _COPIES, _JITTER_BYTES = 2, 16
 
 
-def size_tokens(sessions: Sessions) -> Tokens:
-    tokens = token_buffers(len(sessions), _MOST_SIZES)
-    _tokenize(sessions.sizes, sessions.gaps, False, *tokens)
+def size_tokens(sessions: Sessions, *, shape: bool = False) -> Tokens:
+    tokens = token_buffers(len(sessions), _MOST_SIZES + shape * _MOST_SHAPES)
+    _tokenize(sessions.sizes, sessions.gaps, shape, *tokens)
     return tokens
 
 
@@ -29,9 +29,7 @@ class Sizes(BagExpert):
     cost_us = 0.5
 
     def tokens(self, sessions: Sessions) -> Tokens:
-        tokens = token_buffers(len(sessions), _MOST_SIZES + _MOST_SHAPES)
-        _tokenize(sessions.sizes, sessions.gaps, True, *tokens)
-        return tokens
+        return size_tokens(sessions, shape=True)
 
     def fit(self, sessions: Sessions, labels: np.ndarray, seed: int) -> State:
         """An upgrade moves the client's sizes by some bytes, so copies that do so are added."""
@@ -91,7 +89,9 @@ def _tokenize(
                 if shape and bursts < _PLACED_BURSTS:
                     at = _add_placed(tokens, at, bursts, burst)
                 if shape and burst < 0:
-                    at, reply = _add_replies(tokens, at, reply, -burst) if reply else at, -burst
+                    if reply:
+                        at = _add_replies(tokens, at, reply, -burst)
+                    reply = -burst
                 at, burst, bursts = _add(tokens, at, 5, burst), 0, bursts + 1
         if shape and packets:
             tokens[at], tokens[at + 1] = token(13, bursts), token(14, packets // 3)
