@@ -3,6 +3,7 @@
 import numpy as np
 
 from flowsift.ensemble.novelty import EDGE
+from flowsift.ensemble.routing import Accord
 from flowsift.ensemble.sketches import LEAST_DISTANCE, WORDS
 from flowsift.experts.base import State
 
@@ -19,3 +20,8 @@ def session_novelty_from_1(arrays: State) -> State:
         "limits": np.full(3, EDGE, np.float32),
         "host_limit": np.zeros(1, np.float32),
     }
+
+
+def ensemble_from_2(arrays: State) -> State:
+    """Up to version 2, confidence did not depend on whether a blend's members agreed."""
+    return arrays | {"certainty": np.ones(len(Accord), np.float32)}

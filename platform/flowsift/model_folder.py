@@ -137,10 +137,12 @@ class Packed:
                     described["columns"],
                     DIALECTS[described["dialect"]],
                 )
-            novelty = stored.under("novelty/")
+            arrays, novelty = stored.arrays, stored.under("novelty/")
             if self.manifest.get("format_version") == 1:
                 novelty = migrations.session_novelty_from_1(novelty)
-            ensemble = Ensemble(config.ensemble, len(described["classes"])).restore(stored.arrays)
+            if self.manifest.get("format_version") in (1, 2):
+                arrays = migrations.ensemble_from_2(arrays)
+            ensemble = Ensemble(config.ensemble, len(described["classes"])).restore(arrays)
             return SessionModel(*common, ensemble, SessionNovelty(**novelty))
 
 

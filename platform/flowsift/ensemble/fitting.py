@@ -10,7 +10,7 @@ from flowsift.checkpoint import Checkpoint, Hooks
 from flowsift.config import EnsembleConfig
 from flowsift.data.views import Sessions
 from flowsift.ensemble.routing import Ensemble
-from flowsift.ensemble.stacking import Memo, calibrate, fit_members, route_scores
+from flowsift.ensemble.stacking import Memo, calibrate, calibrate_accord, fit_members, route_scores
 from flowsift.ensemble.training import SELECTOR, Problem, Trainer
 from flowsift.errors import InputError
 from flowsift.experts import NetworkExpert
@@ -60,7 +60,13 @@ def fit_ensemble(
             networks[str(number)] = member
         else:
             calibrate(ensemble, number, scores[:, scored], labels[scored], view_sets[scored])
-    logs = route_scores(ensemble, scores, view_sets)
+    logs = np.stack(
+        [
+            route_scores(ensemble, np.full(len(labels), route), scores, view_sets)
+            for route in range(len(ensemble.routes))
+        ],
+        axis=1,
+    )
     costs = ensemble.able_members() * [member.cost_us for member in ensemble.members.values()]
     result = run_loop(
         Problem(
@@ -92,6 +98,9 @@ def fit_ensemble(
         if len(own):
             scores[place, own] = networks[key].scores(sessions[own])
         calibrate(ensemble, int(key), scores[:, own], labels[own], view_sets[own])
-    final = route_scores(ensemble, scores[:, rows], view_sets[rows])[np.arange(len(rows)), chosen]
+    if any(len(route.members) > 1 for route in ensemble.routes):
+        routed = ensemble.choose(sessions[usable])
+        calibrate_accord(ensemble, routed, scores[:, usable], labels[usable], view_sets[usable])
+    final = route_scores(ensemble, chosen, scores[:, rows], view_sets[rows])
     final[~usable[rows]] = np.nan
     return FittedEnsemble(ensemble, result.facts["epochs"], np.exp(final))

@@ -1,7 +1,8 @@
 """A trained ensemble: the selector sends each session to one expert, and only that one runs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from enum import IntEnum
 
 import numpy as np
 
@@ -14,6 +15,15 @@ from flowsift.experts.base import State
 from flowsift.prediction import Prediction, softmax
 
 _SELECTOR = "(selector)"
+MemberScores = Callable[[int, np.ndarray], np.ndarray]  # a member's scores for some rows
+
+
+class Accord(IntEnum):
+    """Whether the members that judged a row named one class."""
+
+    ALONE = 0
+    UNANIMOUS = 1
+    SPLIT = 2
 
 
 @dataclass
@@ -50,6 +60,7 @@ class Ensemble:
         self.state: State = {
             # What each route multiplies each member's scores by, for each set of views.
             "scales": np.ones((len(self.routes), VIEW_SETS, len(self.members)), np.float32),
+            "certainty": np.ones(len(Accord), np.float32),  # and their sum by, for each accord
             "trained": np.ones(len(self.members), bool),
             "cut_payloads": np.zeros(1, bool),  # whether training saw bytes cut by a snap length
         }
@@ -97,16 +108,32 @@ class Ensemble:
 
     def answer(self, sessions: Sessions, chosen: np.ndarray) -> np.ndarray:
         """Probabilities from each row's route. A member runs once, on the rows that need it."""
-        view_sets = self.view_sets(sessions)
+        members = list(self.members.values())
+
+        def scores_of(member: int, rows: np.ndarray) -> np.ndarray:
+            return members[member].scores(
+                sessions if len(rows) == len(sessions) else sessions[rows]
+            )
+
+        return softmax(self.blend(chosen, self.view_sets(sessions), scores_of)[0])
+
+    def blend(
+        self, chosen: np.ndarray, view_sets: np.ndarray, scores_of: MemberScores
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Logits from each row's route, and its `Accord`."""
         needed = self.membership()[chosen] & self.able_members()[view_sets] & (chosen >= 0)[:, None]
         scales = self.state["scales"][chosen, view_sets]
-        scores = np.zeros((len(sessions), self.n_classes), np.float32)
-        for number, member in enumerate(self.members.values()):
-            rows = np.flatnonzero(needed[:, number])
-            if len(rows):
-                own = sessions if len(rows) == len(sessions) else sessions[rows]
-                scores[rows] += scales[rows, number, None] * member.scores(own)
-        return softmax(scores)
+        total = np.zeros((len(chosen), self.n_classes), np.float32)
+        named, accord = np.full(len(chosen), -1), np.full(len(chosen), Accord.ALONE)
+        for member in np.flatnonzero(needed.any(axis=0)).tolist():
+            rows = np.flatnonzero(needed[:, member])
+            scores = scores_of(member, rows)
+            total[rows] += scales[rows, member, None] * scores
+            own, earlier = scores.argmax(axis=1), named[rows]
+            pair = np.where(earlier == own, Accord.UNANIMOUS, Accord.SPLIT)
+            accord[rows] = np.where(earlier < 0, Accord.ALONE, np.maximum(accord[rows], pair))
+            named[rows] = own
+        return total * self.state["certainty"][accord, None], accord
 
     def predict(self, sessions: Sessions) -> Prediction:
         chosen = self.choose(sessions)

@@ -7,7 +7,7 @@ import numpy as np
 
 from flowsift.data.splits import fold_numbers
 from flowsift.data.views import Sessions
-from flowsift.ensemble.routing import Ensemble, is_whole
+from flowsift.ensemble.routing import Accord, Ensemble, is_whole
 from flowsift.experts import FittedExpert
 from flowsift.experts.base import State
 from flowsift.prediction import fit_scales, log_softmax
@@ -92,6 +92,27 @@ def calibrate(
             scales[members] = fit_scales(scores[members][:, rows], labels[rows], 1 / members.sum())
 
 
-def route_scores(ensemble: Ensemble, scores: np.ndarray, view_sets: np.ndarray) -> np.ndarray:
-    """Log-probabilities, rows × routes × classes, from the members' scores."""
-    return log_softmax(np.einsum("rnm,mnc->nrc", ensemble.state["scales"][:, view_sets], scores))
+def calibrate_accord(
+    ensemble: Ensemble,
+    chosen: np.ndarray,
+    scores: np.ndarray,
+    labels: np.ndarray,
+    view_sets: np.ndarray,
+) -> None:
+    """One temperature for blends whose members agree, and one for the rest. No label changes.
+
+    An upgrade weakens every member's scores, but their agreement keeps its meaning.
+    """
+    logits, accord = ensemble.blend(chosen, view_sets, lambda member, rows: scores[member, rows])
+    for case in (Accord.UNANIMOUS, Accord.SPLIT):
+        rows = accord == case
+        ensemble.state["certainty"][case] *= fit_scales(logits[None, rows], labels[rows])[0]
+
+
+def route_scores(
+    ensemble: Ensemble, chosen: np.ndarray, scores: np.ndarray, view_sets: np.ndarray
+) -> np.ndarray:
+    """Log-probabilities from each row's route, given the members' scores."""
+    return log_softmax(
+        ensemble.blend(chosen, view_sets, lambda member, rows: scores[member, rows])[0]
+    )
