@@ -178,3 +178,22 @@ def test_a_rule_s_time_as_a_spreadsheet_writes_it(tmp_path, time):
 def test_a_rule_s_time_needs_its_date(tmp_path):
     with pytest.raises(InputError, match="rule 1: '15:56' is not a time"):
         rule_starting(tmp_path, "15:56")
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        ("web,80\nExported on Monday", "rule 2: 'Exported on Monday' alone could be a note"),
+        ("web,80\nRemote access,\nssh,22", "rule 3 can never apply, since 'Remote access'"),
+    ],
+)
+def test_a_stray_note_does_not_become_the_label_of_every_row(tmp_path, lines, message):
+    (tmp_path / "rules.csv").write_text(f"label,dst_port\n{lines}\n")
+    with pytest.raises(InputError, match=message):
+        Rules.load(str(tmp_path / "rules.csv"))
+
+
+def test_notes_that_can_change_no_label_are_allowed(tmp_path):
+    (tmp_path / "rules.csv").write_text("label,dst_port\n# Ours\nweb,80\nother,\nEnd of table\n")
+    labels = [rule["label"] for rule in Rules.load(str(tmp_path / "rules.csv")).rules]
+    assert labels[:2] == ["web", "other"]

@@ -103,6 +103,7 @@ class Rules:
                         raise InputError(f"{name}: rule {number}: '{cell}' {cause}") from None
             if "label" not in rule or any(row[len(columns) :]):
                 raise InputError(f"{name}: rule {number} needs a label, and one cell a column")
+            _refuse_stray_note(f"{name}: rule {number}", rule, row, rules[-1] if rules else {})
             rules.append(rule)
         if not rules:
             raise InputError(f"{name}: it holds no rules")
@@ -136,6 +137,22 @@ class Rules:
                 met &= to_numpy(ends["protocol"]) == rule["protocol"]
             chosen[met] = number
         return pick([*(rule["label"] for rule in self.rules), ""], chosen)
+
+
+def _refuse_stray_note(
+    origin: str, rule: dict[str, Any], cells: list[str], above: dict[str, Any]
+) -> None:
+    """A note in the label's column reads as a rule without conditions, which every row meets."""
+    if len(above) == 1 and len(rule) > 1:
+        raise InputError(
+            f"{origin} can never apply, since '{above['label']}' above it has no conditions. Move"
+            " that line last, or start it with # if it is a note."
+        )
+    if len(above) != 1 and len(cells) == 1:
+        raise InputError(
+            f"{origin}: '{cells[0]}' alone could be a note, or the label of all other rows. Start"
+            " a note with #, or give the rule its empty cells."
+        )
 
 
 def _names_file(pattern: str, path: str) -> bool:
