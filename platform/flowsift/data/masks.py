@@ -1,5 +1,7 @@
 """Blanks the payload bytes that a model should not learn from. Lengths and positions stay."""
 
+import string
+
 import numpy as np
 
 from flowsift.capture.compiled import be16, be32, constant, kernel, lower, wide
@@ -14,6 +16,7 @@ _STUN_ADDRESS_ATTRIBUTES = np.array([1, 2, 4, 5, 0x0E, 0x12, 0x16, 0x20, 0x8020,
 # Session ids and tickets stay: unlike these, a client presents them again.
 _KEY_SHARE, _ENCRYPTED_HELLO = 51, 0xFE0D
 _PROXY_TEXT_KEPT, _PROXY_BINARY_KEPT = 10, 16  # the bytes of a PROXY header before its addresses
+_HEX = constant(bytes(128 * (chr(byte) in string.hexdigits) for byte in range(256)))
 _HOST = constant(b"\nhost:")
 # In shapes, 9 is a digit, f a hex digit and a any letter.
 _CLOCK, _HTTP_DATE = constant(b"99:99:99"), constant(b"aaa, 99?aaa?99")
@@ -169,7 +172,7 @@ def _is_letter(byte: int) -> bool:
 
 @kernel
 def _is_hex(byte: int) -> bool:
-    return _is_digit(byte) or 97 <= byte | 32 <= 102
+    return _HEX[byte] != 0
 
 
 @kernel
@@ -207,41 +210,45 @@ def _dotted_quad_end(row: np.ndarray, at: int, end: int) -> int:
 
 
 @kernel
+def _next_candidate(row: np.ndarray, at: int, stop: int) -> int:
+    """The next hex digit that opens four bytes of text. Few bytes of ciphertext do."""
+    rest = row[at : stop + 3]
+    for step in range(len(rest) - 3):
+        if (rest[step] | rest[step + 1] | rest[step + 2] | rest[step + 3]) < _HEX[rest[step]]:
+            return at + step
+    return max(at, stop)
+
+
+@kernel
 def _mask_text(row: np.ndarray, end: int) -> None:
     """Addresses, dates and times as text."""
-    at = 0
+    at = _next_candidate(row, 0, end - 6)
     while at + 6 < end:
-        # Few bytes of ciphertext pass this test, and it is the only one that most bytes meet.
-        if row[at] | row[at + 1] | row[at + 2] | row[at + 3] > 127 or not _is_hex(row[at]):
-            at += 1
-            continue
         start, stop, run, digits, colons = at, 0, at, 0, 0
         while run < end and (_is_hex(row[run]) or row[run] == 58):
             digits += _is_digit(row[run])
             colons += row[run] == 58
             run += 1
         length = run - at
-        if _has_shape(row, at - 5, end, _HTTP_DATE):
+        if not digits:  # as in most words
+            stop = 0
+        elif _has_shape(row, at - 5, end, _HTTP_DATE):
             start, stop = at - 5, at + (11 if at + 10 < end and _is_digit(row[at + 10]) else 9)
         elif _has_shape(row, at, end, _ISO_DATE):
             stop = at + 10
-        elif digits and _has_shape(row, at, end, _MAC):
+        elif _has_shape(row, at, end, _MAC):
             stop = at + len(_MAC)
-        elif (
-            _has_shape(row, at, end, _CLOCK)
-            or (digits and length >= 12)
-            or (digits and colons >= 3)
-        ):
+        elif _has_shape(row, at, end, _CLOCK) or length >= 12 or colons >= 3:
             stop = run  # a time, an IPv6 address, or an id that may hold a MAC address
         elif digits == length == 10 and row[at] == 49:
             stop = run  # seconds since 1970
-        elif run < end and row[run] == 46 and digits:
+        elif run < end and row[run] == 46:
             start = run
             while start > at and _is_digit(row[start - 1]):
                 start -= 1
             stop = _dotted_quad_end(row, start, end)
         _blank(row, start, stop, end)
-        at = max(run, stop)
+        at = _next_candidate(row, max(run, stop), end - 6)
 
 
 @kernel

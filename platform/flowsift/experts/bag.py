@@ -162,10 +162,16 @@ def _score(
         total = scores[row]
         for label in range(len(total)):
             total[label] = 0
-        for column in columns[starts[row] : starts[row + 1]]:
-            own = weights[column]
+        own = columns[starts[row] : starts[row + 1]]
+        whole = len(own) - len(own) % 4
+        for place in range(0, whole, 4):  # four at a time, so that their memory reads overlap
+            a, b = weights[own[place]], weights[own[place + 1]]
+            c, d = weights[own[place + 2]], weights[own[place + 3]]
             for label in range(len(total)):
-                total[label] += own[label]
+                total[label] += (a[label] + b[label]) + (c[label] + d[label])
+        for column in own[whole:]:
+            for label in range(len(total)):
+                total[label] += weights[column, label]
         for label in range(len(total)):
             total[label] = total[label] * scales[row] + weights[-1, label]
 

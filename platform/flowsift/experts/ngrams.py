@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from flowsift.capture.compiled import be16, kernel, mix, wide
+from flowsift.capture.compiled import be16, be32, kernel, mix, wide
 from flowsift.capture.hello import is_grease, starts_client_hello
 from flowsift.capture.segments import PAYLOAD_BYTES
 from flowsift.experts import Sessions, register
@@ -14,6 +14,7 @@ from flowsift.experts.base import State
 _POSITIONED = 32
 _SESSION_ID = 43  # where its length is, in the record of a ClientHello
 _ONE_IN = 2  # neighbouring 4-grams say much the same, so only those with some hashes are kept
+_SKIPPED = 1 << 24  # a hash that is not
 
 
 def byte_tokens(sessions: Sessions) -> Tokens:
@@ -80,14 +81,18 @@ def _tokenize(
 ) -> None:
     at = np.uint64(0)
     for row in range(len(payload)):
-        data, length, gram = payload[row], lengths[row], 0
+        data, length = payload[row], lengths[row]
         for place in range(min(length, _POSITIONED)):
             tokens[at] = token(1, place << 8 | data[place])
             at += np.uint64(1)
         tokens[at] = token(2, length)
         at += np.uint64(1)
-        for place in range(length):
-            gram = (gram << 8 | data[place]) & 0xFFFFFFFF
-            tokens[at] = hashed = token(3, gram)
-            at += np.uint64((gram != 0) & ((hashed >> 24) % _ONE_IN == 0) & (place >= 3))
+        # Hashing is a loop of its own, so that it is vectorised.
+        grams = tokens[at : at + np.uint64(max(length - 3, 0))]
+        for place in range(len(grams)):
+            gram = be32(data, place)
+            grams[place] = token(3, gram) if gram else _SKIPPED
+        for hashed in grams:
+            tokens[at] = hashed
+            at += np.uint64((hashed >> 24) % _ONE_IN == 0)
         starts[row + 1] = at

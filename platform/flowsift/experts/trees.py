@@ -15,7 +15,7 @@ _HISTOGRAM, _SIZES = PAYLOAD_BYTES, PAYLOAD_BYTES + 256
 _GAPS, _SUMMARY = _SIZES + SIZED_PACKETS, _SIZES + 2 * SIZED_PACKETS
 _WIDTH = _SUMMARY + 6
 _LARGEST = 32766
-_BLOCK = 16  # rows walked together, so that their memory reads overlap
+_BLOCK = 256  # rows that meet a split together, in vector instructions
 
 
 class TreeOptions(Settings):
@@ -57,16 +57,16 @@ class Trees(FittedExpert):
         return _as_full_trees(model, used, options.depth)
 
     def scores(self, sessions: Sessions) -> np.ndarray:
-        rows = len(sessions)
-        scores = np.zeros((self.n_classes, -(-rows // _BLOCK) * _BLOCK), np.float32)
-        features = _features(sessions, scores.shape[1])
-        splits, leaves, depths, classes = self._checked
-        _walk(features, splits, leaves, depths, classes, scores, np.empty(_BLOCK, np.uint32))
-        return np.ascontiguousarray(scores.T[:rows])
+        scores = np.zeros((self.n_classes, len(sessions)), np.float32)
+        columns, at = np.empty((_WIDTH, _BLOCK), np.int16), np.empty(_BLOCK, np.uint16)
+        for start in range(0, len(sessions), _BLOCK):
+            features = _features(sessions[start : start + _BLOCK])
+            _walk(features, *self._forest, columns, at, scores, start)
+        return np.ascontiguousarray(scores.T)
 
     @cached_property
-    def _checked(self) -> tuple[np.ndarray, ...]:
-        """The trees, once it is certain that walking them stays inside every array."""
+    def _forest(self) -> tuple[np.ndarray, ...]:
+        """The trees as `_walk` reads them, once it is certain that it stays inside every array."""
         splits, leaves, depths, classes = (
             self.state[name] for name in ("splits", "leaves", "depths", "classes")
         )
@@ -76,11 +76,21 @@ class Trees(FittedExpert):
         ).all()
         if not (shaped and inside and 1 << int(depths.max()) <= leaves.shape[1]):
             raise ValueError("the trees point outside their arrays")
-        return splits, leaves, depths, classes
+        is_split = (splits[..., 1] <= _LARGEST) & (
+            np.arange(leaves.shape[1]) >> depths[:, None] == 0
+        )
+        tree, node = np.nonzero(is_split[:, 1:])
+        node += 1
+        # A row waits at the first leaf below its node, so only a turn to the right moves it.
+        below = depths[tree] - np.log2(node).astype(int)
+        first = (node << below) - (1 << depths[tree].astype(int))
+        steps = np.c_[splits[tree, node], first, first + (1 << below - 1)].astype(np.int16)
+        starts = np.searchsorted(tree, np.arange(len(leaves) + 1))
+        return np.unique(steps[:, 0]), steps, starts, leaves, classes
 
 
-def _features(sessions: Sessions, rows: int | None = None) -> np.ndarray:
-    features = np.zeros((rows or len(sessions), _WIDTH), np.int16)
+def _features(sessions: Sessions) -> np.ndarray:
+    features = np.zeros((len(sessions), _WIDTH), np.int16)
     _describe(
         sessions.payload,
         sessions.length,
@@ -156,29 +166,29 @@ def _describe(
 @kernel
 def _walk(
     features: np.ndarray,
-    splits: np.ndarray,
+    used: np.ndarray,
+    steps: np.ndarray,
+    starts: np.ndarray,
     leaves: np.ndarray,
-    depths: np.ndarray,
     classes: np.ndarray,
+    columns: np.ndarray,
+    at: np.ndarray,
     scores: np.ndarray,
-    nodes: np.ndarray,
+    start: int,
 ) -> None:
-    for start in range(0, len(features), _BLOCK):
-        block = features[start : start + _BLOCK]
-        for tree in range(len(depths)):
-            split, leaf, total = (
-                splits[tree],
-                leaves[tree],
-                scores[classes[tree], start : start + _BLOCK],
-            )
-            for row in range(_BLOCK):
-                nodes[row] = 1
-            for _ in range(depths[tree]):
-                for row in range(_BLOCK):
-                    node = nodes[row]
-                    nodes[row] = 2 * node + (
-                        block[row, np.uint16(split[node, 0])] >= split[node, 1]
-                    )
-            first = np.uint32(1 << depths[tree])
-            for row in range(_BLOCK):
-                total[row] += leaf[np.uint32(nodes[row] - first)]
+    """Every row meets every split, parents first. That is quicker than following its own path."""
+    rows = len(features)
+    for feature in used:
+        for row in range(rows):
+            columns[np.uint16(feature), row] = features[row, np.uint16(feature)]
+    for tree in range(len(leaves)):
+        for row in range(rows):
+            at[row] = 0
+        for step in range(starts[tree], starts[tree + 1]):
+            column, least = columns[steps[step, 0]], steps[step, 1]
+            here, right = np.uint16(steps[step, 2]), np.uint16(steps[step, 3])
+            for row in range(rows):
+                at[row] += (right - here) * ((at[row] == here) & (column[row] >= least))
+        leaf, total = leaves[tree], scores[classes[tree], start:]
+        for row in range(rows):
+            total[row] += leaf[at[row]]
