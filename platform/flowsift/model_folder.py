@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from typing import Any
 
@@ -57,7 +57,7 @@ class Packed:
             arrays = model.ensemble.arrays()
             described = {"experts": [route.name for route in model.ensemble.routes]}
         weights = Checkpoint(
-            arrays | {f"novelty/{name}": value for name, value in vars(model.novelty).items()}, {}
+            arrays | {f"novelty/{name}": value for name, value in asdict(model.novelty).items()}, {}
         ).to_bytes()
         unused: dict[str, Any] = {
             "elm" if model.method == "ensemble" else "ensemble": True,

@@ -3,7 +3,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from flowsift.config import MaskConfig
 from flowsift.data.views import Sessions
+from flowsift.ensemble import sketches
 from flowsift.ensemble.novelty import SessionNovelty
 
 RANDOM = np.random.default_rng(0)
@@ -75,3 +77,20 @@ def test_nothing_is_unknown_at_a_rate_of_zero_or_with_one_group(options):
     found = novelty.strangeness(sessions(VARIED, 0, 1), np.zeros(1, int), exact=True)
     assert found < 0 and found < novelty.host_limit
     assert flagged(novelty, sessions(VARIED, 0)) == 0
+
+
+@pytest.mark.parametrize("names_hidden", [False, True])
+def test_screening_the_examples_changes_no_score(sample_sessions, monkeypatch, names_hidden):
+    rows = Sessions.from_table(sample_sessions.data.table, MaskConfig())
+    novelty = fit(rows[::2], sessions(STEADY, 20), sessions(HELLO, 20))
+    nearly = [sessions(each, cut, 5) for each in (STEADY, HELLO) for cut in range(0, 40, 2)]
+    rows = Sessions.concatenate([rows[1::2], rows[1::2].with_payloads(False), *nearly])
+
+    def scores():
+        labels = np.arange(len(rows)) % 3
+        return replace(novelty).strangeness(rows, labels, names_hidden=names_hidden, exact=True)
+
+    screened = scores()
+    monkeypatch.setattr(sketches, "_SCREENED_WORDS", 0)
+    np.testing.assert_array_equal(screened, scores())
+    assert len(np.unique(screened)) > 20

@@ -8,6 +8,7 @@ import pytest
 import flowsift
 import wire
 from flowsift.config import load_config
+from flowsift.ensemble.routing import Accord
 from flowsift.learning import learn
 from flowsift.model_folder import Packed
 from flowsift.storage import Location
@@ -37,7 +38,14 @@ def test_only_each_row_s_chosen_expert_runs(model, sample_sessions, monkeypatch)
     assert ran == {"hast-1": [10], "sizes": [len(sessions) - 10]}
 
 
+def test_training_fits_the_temperatures_of_blends_alone(sample_sessions):
+    config = load_config(None, ["ensemble.experts=[ngrams+sizes]", "ensemble.epochs=1"])
+    certainty = learn(sample_sessions.split(None), config).ensemble.state["certainty"]
+    assert certainty[Accord.ALONE] == 1 != certainty[Accord.UNANIMOUS]
+
+
 def test_a_reloaded_model_predicts_as_it_did(model, sample_sessions, tmp_path):
+    model.judge(model.made_up(1))  # what it caches in use must not be stored
     Packed.of(model).write(folder := Location.of(tmp_path))
     reloaded, sessions = (
         Packed.read(folder).unpack(folder),

@@ -95,11 +95,13 @@ def test_look_ups_are_a_convolution_over_one_hot_bytes():
     )
 
 
-def test_our_walk_of_the_trees_agrees_with_xgboost(sample_sessions):
+@pytest.mark.parametrize("depth", [1, 5, 10])
+def test_our_walk_of_the_trees_agrees_with_xgboost(sample_sessions, depth):
     sessions = Sessions.from_table(sample_sessions.data.table, MaskConfig())
+    sessions = sessions[np.arange(601) % len(sessions)]  # two blocks and part of a third
     labels, expert = (
         np.random.default_rng(0).integers(3, size=len(sessions)),
-        experts.create("trees", 3, {"rounds": 8, "columns": 1}),
+        experts.create("trees", 3, {"rounds": 8, "columns": 1, "depth": depth}),
     )
     expert.state = expert.fit(sessions, labels, 0)
     theirs = xgboost.XGBClassifier(

@@ -90,7 +90,7 @@ class Rules:
                     f"{name}: unknown column '{heading}'. {suggestion(heading, _COLUMNS)}"
                 )
             columns.append(column)
-        rules = []
+        rules: list[dict[str, Any]] = []
         for number, row in enumerate(rows, 1):
             rule = {}
             for column, cell in zip(columns, row, strict=False):

@@ -8,14 +8,7 @@ import numpy as np
 from flowsift.data.splits import balanced_sample, fold_numbers, sample_weights
 from flowsift.data.views import Sessions
 from flowsift.ensemble.hosts import STRANGENESS_BOUND, host_scores
-from flowsift.ensemble.sketches import (
-    BINS,
-    PAYLOAD,
-    WORDS,
-    Sketches,
-    find_neighbours,
-    least_misfit,
-)
+from flowsift.ensemble.sketches import Examples, Sketches, find_neighbours
 from flowsift.prediction import in_parallel
 
 # What can be seen of a session. Each has a limit of its own.
@@ -100,27 +93,22 @@ class SessionNovelty:
         Unless `exact`, only the sign is right, and a familiar session costs little: the search
         begins with its own class, and stops at the first example that is near enough.
         """
-        sessions = sessions.with_payloads(self._knows_payloads)
+        sessions = sessions.with_payloads(self._known.have_payloads)
         sight = NAME_HIDDEN if names_hidden else EVERYTHING
         limits = self.limits[np.where(sessions.length > 0, sight, SIZES_ALONE)]
         sketches, bound = Sketches.of(sessions), np.exp(np.float32(STRANGENESS_BOUND * exact))
-        misfits = limits * bound * EDGE
-        least_misfit(
-            sketches.arrays(),
-            (self.examples, self.steady, self.reach),
+        misfits = self._known.least_misfits(
+            sketches,
             1.0 if names_hidden else float(self.name_factor[0]),
             self.starts[labels],
             limits / bound,
-            misfits,
+            limits * bound * EDGE,
         )
         return _strangeness(misfits, limits)
 
     @cached_property
-    def _knows_payloads(self) -> bool:
-        count = len(self.reach)
-        if (self.examples.shape, self.steady.shape) != ((count, 3, BINS), (count, WORDS)):
-            raise ValueError("the sketches have the wrong shape")
-        return bool(self.examples[:, PAYLOAD].any())
+    def _known(self) -> Examples:
+        return Examples(self.examples, self.steady, self.reach)
 
 
 def _strangeness(misfits: np.ndarray, limits: np.ndarray) -> np.ndarray:
@@ -174,20 +162,13 @@ class _Pool:
             is_held = folds == fold.start
             if is_held.all() or not is_held.any():
                 return
-            examples = self.examples(~is_held)
+            examples = Examples(*self.examples(~is_held))
             starts = np.searchsorted(self.labels[~is_held], self.labels)
             for case, (sketches, name_factor, wanted) in zip(misfits, cases, strict=True):
                 rows = is_held & wanted
-                found = case[rows]
-                least_misfit(
-                    sketches[rows].arrays(),
-                    examples,
-                    name_factor,
-                    starts[rows],
-                    np.zeros_like(found),
-                    found,
+                case[rows] = examples.least_misfits(
+                    sketches[rows], name_factor, starts[rows], np.zeros_like(case[rows]), case[rows]
                 )
-                case[rows] = found
 
         in_parallel(judge, _FOLDS, 1)
         return misfits

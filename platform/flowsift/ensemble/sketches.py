@@ -16,6 +16,7 @@ BINS, WORDS = 128, 32
 PAYLOAD, SIZES, NAME = range(3)
 LEAST_DISTANCE = 0.3  # added to each, so that the other factors count between equal sketches
 _LACKING_WEIGHT = 3.0
+_SCREENED_WORDS, _SCREENED_AT_ONCE = 8, 256
 
 
 @dataclass
@@ -39,6 +40,36 @@ class Sketches:
 
     def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return self.hashes, self.grams, self.is_tls
+
+
+class Examples:
+    """Sketches of known sessions, with the steady 4-grams and the reach of each."""
+
+    def __init__(self, hashes: np.ndarray, steady: np.ndarray, reach: np.ndarray) -> None:
+        if (hashes.shape, steady.shape) != ((len(reach), 3, BINS), (len(reach), WORDS)):
+            raise ValueError("the sketches have the wrong shape")
+        self._arrays = hashes, steady, reach
+        self._screen = np.ascontiguousarray(steady.T[:_SCREENED_WORDS])
+        self._widest_reach = float(reach.max())
+        self.have_payloads = bool(hashes[:, PAYLOAD].any())
+
+    def least_misfits(
+        self,
+        rows: Sketches,
+        name_factor: float,
+        starts: np.ndarray,
+        small_enough: np.ndarray,
+        largest: np.ndarray,
+    ) -> np.ndarray:
+        """Each row's misfit with the example that suits it best, or its `largest` if that is less.
+
+        The search begins at the row's start, and ends once the misfit is small enough. A name
+        factor of 1 leaves names out.
+        """
+        misfits = largest.copy()
+        screen = self._screen, self._widest_reach, np.empty(_SCREENED_AT_ONCE, np.uint64)
+        _search(rows.arrays(), self._arrays, screen, name_factor, starts, small_enough, misfits)
+        return misfits
 
 
 @kernel
@@ -111,39 +142,57 @@ def find_neighbours(
 
 
 @kernel
-def least_misfit(
+def _count_lacking(screen: np.ndarray, first: int, grams: np.ndarray, counts: np.ndarray) -> None:
+    """How many screened 4-grams a row lacks, for each example from `first` on."""
+    for place in range(len(counts)):
+        counts[place] = 0
+    for word in range(len(screen)):
+        steady, absent = screen[word, first:], ~grams[word]
+        for place in range(len(counts)):
+            counts[place] += _count_bits(steady[place] & absent)
+
+
+@kernel
+def _search(
     rows: tuple[np.ndarray, np.ndarray, np.ndarray],
     examples: tuple[np.ndarray, np.ndarray, np.ndarray],
+    screening: tuple[np.ndarray, float, np.ndarray],
     name_factor: float,
     starts: np.ndarray,
     small_enough: np.ndarray,
     misfits: np.ndarray,
 ) -> None:
-    """Lower each row's misfit to that with the example that suits it best.
-
-    The search begins at the row's start, and ends once the misfit is small enough. A name factor
-    of 1 leaves names out.
-    """
+    """The 4-grams that a row lacks rule out most examples, and are quick to count for many."""
     (hashes, grams, is_tls), (known, steady, reach) = rows, examples
+    screen, widest_reach, counts = screening
     for row in range(len(hashes)):
-        own, best, other = hashes[row], misfits[row], starts[row] % len(known)
+        own, best, first, left = hashes[row], misfits[row], starts[row] % len(known), len(known)
         has_payload, has_name = _has(own[PAYLOAD]), _has(own[NAME])
         views = has_payload + _has(own[SIZES])
-        for _ in range(len(known)):
-            if best <= small_enough[row]:
-                break
-            misfit = (LEAST_DISTANCE + _distance(own, known[other], views)) / reach[other]
-            if misfit < best and has_payload:
-                doubt = np.float32(0)
-                if name_factor > 1:
-                    doubt = np.float32(1) - _jaccard(own[NAME], known[other, NAME])
-                    if has_name or _has(known[other, NAME]):
-                        misfit *= 1 + (name_factor - 1) * doubt
-                lacking = np.uint64(0)
-                for word in range(WORDS):
-                    lacking += _count_bits(steady[other, word] & ~grams[row, word])
-                # An upgrade rewrites a TLS hello, so a matching name excuses what it lacks.
-                misfit *= np.sqrt(1 + _LACKING_WEIGHT * lacking * (doubt if is_tls[row] else 1))
-            best = min(best, misfit)
-            other = other + 1 if other + 1 < len(known) else 0
+        may_be_excused = not has_payload or (is_tls[row] and (has_name or name_factor == 1))
+        while left and best > small_enough[row]:
+            size, most = min(left, len(known) - first, len(counts)), 64.0 * WORDS
+            if not may_be_excused:
+                _count_lacking(screen, first, grams[row], counts[:size])
+                most = min(most, (best * widest_reach / LEAST_DISTANCE) ** 2 / _LACKING_WEIGHT)
+            for place in range(size):
+                if not may_be_excused and counts[place] > np.uint64(most):
+                    continue
+                other = np.uint64(first + place)
+                misfit = (LEAST_DISTANCE + _distance(own, known[other], views)) / reach[other]
+                if misfit < best and has_payload:
+                    doubt = np.float32(0)
+                    if name_factor > 1:
+                        doubt = np.float32(1) - _jaccard(own[NAME], known[other, NAME])
+                        if has_name or _has(known[other, NAME]):
+                            misfit *= 1 + (name_factor - 1) * doubt
+                    lacking = np.uint64(0)
+                    for word in range(WORDS):
+                        lacking += _count_bits(steady[other, word] & ~grams[row, word])
+                    # An upgrade rewrites a TLS hello, so a matching name excuses what it lacks.
+                    misfit *= np.sqrt(1 + _LACKING_WEIGHT * lacking * (doubt if is_tls[row] else 1))
+                best = min(best, misfit)
+                if best <= small_enough[row]:
+                    break
+            first, left = (first + size) % len(known), left - size
         misfits[row] = best

@@ -61,7 +61,7 @@ class Trees(FittedExpert):
         columns, at = np.empty((_WIDTH, _BLOCK), np.int16), np.empty(_BLOCK, np.uint16)
         for start in range(0, len(sessions), _BLOCK):
             features = _features(sessions[start : start + _BLOCK])
-            _walk(features, *self._forest, columns, at, scores, start)
+            _walk(features, self._forest, columns, at, scores, start)
         return np.ascontiguousarray(scores.T)
 
     @cached_property
@@ -166,18 +166,14 @@ def _describe(
 @kernel
 def _walk(
     features: np.ndarray,
-    used: np.ndarray,
-    steps: np.ndarray,
-    starts: np.ndarray,
-    leaves: np.ndarray,
-    classes: np.ndarray,
+    forest: tuple[np.ndarray, ...],
     columns: np.ndarray,
     at: np.ndarray,
     scores: np.ndarray,
     start: int,
 ) -> None:
     """Every row meets every split, parents first. That is quicker than following its own path."""
-    rows = len(features)
+    (used, steps, starts, leaves, classes), rows = forest, len(features)
     for feature in used:
         for row in range(rows):
             columns[np.uint16(feature), row] = features[row, np.uint16(feature)]
