@@ -21,7 +21,7 @@ from flowsift.model_folder import Packed
 from flowsift.storage import Location
 from flowsift.workflows.loading import load
 
-SEEDS = range(3)
+SEEDS = range(10)
 CONFIG = load_config()
 OLD, NEW, MISC = (captures(f"but-android/{name}") for name in ("android71", "android81", "misc"))
 # These need no trees of their own, so the default's are reused.
@@ -36,6 +36,9 @@ def measure(name, train, parts, results):
     seconds = time.perf_counter() - start
     summary = Outcome.of(name, model.predict, parts.learn.classes, parts.test, seconds).summary()
     summary["us_per_row"] = fastest(lambda: model.predict(parts.test.table)) * 1e6 / len(parts.test)
+    if name == "default":
+        judging = fastest(lambda: model.judge(model.inputs(parts.test.table)))
+        summary["us_with_unknown"] = judging * 1e6 / len(parts.test)
     results.setdefault(name, []).append(summary)
     return model
 
@@ -49,6 +52,9 @@ def show(title, results):
             f"{title}, {name}",
             {key: round(float(value), 4) for key, value in (means[name] | {"sd": spread}).items()},
         )
+    for name in sorted(results.keys() & {"default", "name hidden"}):
+        errors = np.array([each["calibration_error"] for each in results[name]])
+        report(f"{title}, {name}, calibration error {errors.round(3)}", errors.mean(), at_most=0.05)
     return means
 
 

@@ -42,8 +42,9 @@ class Ngrams(BagExpert):
 
     def scores(self, sessions: Sessions) -> np.ndarray:
         if "libraries" in self.state:
-            libraries = tls_libraries(sessions)
-            rows = np.flatnonzero((libraries != 0) & ~np.isin(libraries, self.state["libraries"]))
+            libraries, known = tls_libraries(sessions), self.state["libraries"]
+            nearest = known.take(np.searchsorted(known, libraries), mode="clip")
+            rows = np.flatnonzero((libraries != 0) & (libraries != nearest))
             if len(rows):
                 sessions = replace(sessions, payload=sessions.payload.copy())
                 _blank_hellos(sessions.payload, rows)
