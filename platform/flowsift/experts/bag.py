@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -24,15 +24,21 @@ class BagOptions(Settings):
 
 class BagExpert(FittedExpert):
     Options = BagOptions
+    favours_telling_tokens: ClassVar[bool] = False
 
     @abstractmethod
     def tokens(self, sessions: Sessions) -> Tokens: ...
 
     def fit(self, sessions: Sessions, labels: np.ndarray, seed: int) -> State:
         options, random = self.options, np.random.default_rng(seed)
-        sample = sessions[:: -(-len(labels) // _VOCABULARY_ROWS)]
-        tokens, rarity = vocabulary(self.tokens(sample), options.min_rows, options.max_tokens)
-        columns, starts, scales = encode(self.tokens(sessions), lookup_table(tokens), rarity)
+        some = slice(None, None, -(-len(labels) // _VOCABULARY_ROWS))
+        sample = self.tokens(sessions[some])
+        tokens, rarity = vocabulary(sample, options.min_rows, options.max_tokens)
+        table = lookup_table(tokens)
+        if self.favours_telling_tokens:
+            held = encode(sample, table, rarity)[:2]
+            rarity *= tellingness(held, labels[some], len(rarity), self.n_classes)
+        columns, starts, scales = encode(self.tokens(sessions), table, rarity)
         weights = np.zeros((len(tokens) + 1, self.n_classes), np.float32)  # the last is the bias
         squares, work = (
             np.full(len(weights), 1e-3, np.float32),
@@ -89,6 +95,19 @@ def vocabulary(rows: Tokens, min_rows: int, max_tokens: int) -> tuple[np.ndarray
     ]
     rarity = np.log(len(starts) / (1 + np.r_[counts[kept], 0])) + 1
     return distinct[kept].astype(np.uint32), rarity.astype(np.float32)
+
+
+def tellingness(rows: Tokens, labels: np.ndarray, n_tokens: int, n_classes: int) -> np.ndarray:
+    """From 0.1 for a token that is as common in every class, to 1.1 for one of a single class.
+
+    The rows hold places in the vocabulary. Classes count alike, whatever their size.
+    """
+    (columns, starts), sizes = rows, np.bincount(labels)
+    owners, shares = labels.repeat(np.diff(starts)), np.ones((n_tokens, n_classes), np.float32)
+    np.add.at(shares, (columns[: len(owners)], owners), np.float32(len(labels) / sizes[owners]))
+    shares /= shares.sum(axis=1, keepdims=True)
+    entropy = -(shares * np.log(shares)).sum(axis=1) / np.log(n_classes)
+    return 1.1 - entropy
 
 
 def lookup_table(tokens: np.ndarray) -> np.ndarray:

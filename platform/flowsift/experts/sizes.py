@@ -27,6 +27,7 @@ def size_tokens(sessions: Sessions, *, shape: bool = False) -> Tokens:
 class Sizes(BagExpert):
     reads = "sizes"
     cost_us = 0.5
+    favours_telling_tokens = True  # or the sizes of a server that apps share drown the rest
 
     def tokens(self, sessions: Sessions) -> Tokens:
         return size_tokens(sessions, shape=True)
