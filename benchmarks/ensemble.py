@@ -35,10 +35,12 @@ def measure(name, train, parts, results):
     model = train()
     seconds = time.perf_counter() - start
     summary = Outcome.of(name, model.predict, parts.learn.classes, parts.test, seconds).summary()
-    summary["us_per_row"] = fastest(lambda: model.predict(parts.test.table)) * 1e6 / len(parts.test)
+    table = parts.test.table
+    runs = 5 if name == "paper" else 50  # the others take milliseconds
+    summary["us_per_row"] = fastest(lambda: model.predict(table), runs) * 1e6 / len(table)
     if name == "default":
-        judging = fastest(lambda: model.judge(model.inputs(parts.test.table)))
-        summary["us_with_unknown"] = judging * 1e6 / len(parts.test)
+        judging = fastest(lambda: model.judge(model.inputs(table)), runs)
+        summary["us_with_unknown"] = judging * 1e6 / len(table)
     results.setdefault(name, []).append(summary)
     return model
 
@@ -52,9 +54,6 @@ def show(title, results):
             f"{title}, {name}",
             {key: round(float(value), 4) for key, value in (means[name] | {"sd": spread}).items()},
         )
-    for name in sorted(results.keys() & {"default", "name hidden"}):
-        errors = np.array([each["calibration_error"] for each in results[name]])
-        report(f"{title}, {name}, calibration error {errors.round(3)}", errors.mean(), at_most=0.05)
     return means
 
 
@@ -80,6 +79,7 @@ def five_folds(title, source, margin):
         at_least=margin,
     )
     report(f"{title}, times as fast", trees["us_per_row"] / ours["us_per_row"], at_least=1)
+    report(f"{title}, calibration error", ours["calibration_error"], at_most=0.05)
 
 
 def iscx():
@@ -114,6 +114,21 @@ def android():
         "with part of each session",
         {case: round(float(np.mean(own)), 3) for case, own in harder.items()},
     )
+
+
+def calibration():
+    """With so few test rows the error varies much from seed to seed, so it needs many."""
+    loaded, results = load(OLD, CONFIG, NEW), {}
+    for seed in range(40):
+        loaded.config = config = CONFIG.updated({"seed": seed})
+        parts = loaded.split(NEW)
+        for name, hidden in (("default", False), ("name hidden", True)):
+            own = config.updated({"mask.server_name": hidden})
+            measure(name, partial(learn, parts, own), parts, results)
+    for name, own in results.items():
+        errors = np.array([each["calibration_error"] for each in own])
+        spread = f"sd {errors.std(ddof=1):.3f}, {(errors >= 0.05).sum()} seeds at 0.05 or more"
+        report(f"{name}, calibration error ({spread})", errors.mean(), at_most=0.05)
 
 
 def partial_views(table):
@@ -220,4 +235,4 @@ def unknown_devices():
 
 
 if __name__ == "__main__":
-    run_parts(android, unknown, iscx, iot, paper)
+    run_parts(android, calibration, unknown, iscx, iot, paper)
