@@ -27,7 +27,7 @@ def byte_tokens(sessions: Sessions) -> Tokens:
 class Ngrams(BagExpert):
     """The hello of a TLS library that training never saw misleads, so it is blanked."""
 
-    cost_us = 3.0
+    cost_us = 2.3
 
     def tokens(self, sessions: Sessions) -> Tokens:
         return byte_tokens(sessions)

@@ -33,7 +33,7 @@ class Trees(FittedExpert):
 
     @property
     def cost_us(self) -> float:
-        return 1 + 0.0007 * self.options.rounds * self.options.depth * self.n_classes
+        return 0.9 + 0.0002 * self.options.rounds * self.options.depth * self.n_classes
 
     def fit(self, sessions: Sessions, labels: np.ndarray, seed: int) -> State:
         import xgboost
