@@ -16,6 +16,7 @@ _STUN_ADDRESS_ATTRIBUTES = np.array([1, 2, 4, 5, 0x0E, 0x12, 0x16, 0x20, 0x8020,
 # Session ids and tickets stay: unlike these, a client presents them again.
 _KEY_SHARE, _ENCRYPTED_HELLO = 51, 0xFE0D
 _PROXY_TEXT_KEPT, _PROXY_BINARY_KEPT = 10, 16  # the bytes of a PROXY header before its addresses
+# For a hex digit, the least byte that is not ASCII; for any other byte, 0.
 _HEX = constant(bytes(128 * (chr(byte) in string.hexdigits) for byte in range(256)))
 _HOST = constant(b"\nhost:")
 # In shapes, 9 is a digit, f a hex digit and a any letter.
