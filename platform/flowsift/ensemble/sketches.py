@@ -171,12 +171,12 @@ def _search(
         views = has_payload + _has(own[SIZES])
         may_be_excused = not has_payload or (is_tls[row] and (has_name or name_factor == 1))
         while left and best > small_enough[row]:
-            size, most = min(left, len(known) - first, len(counts)), 64.0 * WORDS
+            size, most = min(left, len(known) - first, len(counts)), np.inf
             if not may_be_excused:
                 _count_lacking(screen, first, grams[row], counts[:size])
-                most = min(most, (best * widest_reach / LEAST_DISTANCE) ** 2 / _LACKING_WEIGHT)
+                most = (best * widest_reach / LEAST_DISTANCE) ** 2 / _LACKING_WEIGHT
             for place in range(size):
-                if not may_be_excused and counts[place] > np.uint64(most):
+                if counts[place] > most:
                     continue
                 other = np.uint64(first + place)
                 misfit = (LEAST_DISTANCE + _distance(own, known[other], views)) / reach[other]

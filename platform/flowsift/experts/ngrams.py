@@ -42,9 +42,8 @@ class Ngrams(BagExpert):
 
     def scores(self, sessions: Sessions) -> np.ndarray:
         if "libraries" in self.state:
-            libraries, known = tls_libraries(sessions), self.state["libraries"]
-            nearest = known.take(np.searchsorted(known, libraries), mode="clip")
-            rows = np.flatnonzero((libraries != 0) & (libraries != nearest))
+            libraries = tls_libraries(sessions)
+            rows = np.flatnonzero((libraries != 0) & ~np.isin(libraries, self.state["libraries"]))
             if len(rows):
                 sessions = replace(sessions, payload=sessions.payload.copy())
                 _blank_hellos(sessions.payload, rows)
