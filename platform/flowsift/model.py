@@ -177,7 +177,7 @@ class SessionModel(Model[Sessions]):
             )
 
     def inputs(self, table: pa.Table) -> Sessions:
-        return Sessions.from_table(table, self.config.mask, heads=self.ensemble.reads_heads)
+        return self.ensemble.views(table, self.config.mask)
 
     def made_up(self, rows: int) -> Sessions:
         return Sessions.made_up(rows)

@@ -30,6 +30,11 @@ class SourceFile:
     location: Location
     kind: Kind | None  # None for a stream, which can be read only once
     label: str = ""  # from its folder
+    later_parts: tuple[Location, ...] = ()  # the files that carry on a rotated capture
+
+    @property
+    def parts(self) -> tuple[Location, ...]:
+        return self.location, *self.later_parts
 
 
 def find_files(sources: Sources) -> list[SourceFile]:
@@ -46,6 +51,11 @@ def find_files(sources: Sources) -> list[SourceFile]:
         ):
             found.setdefault(file.location.path, file)
     return list(found.values())
+
+
+def find_labelled_files(sources: Sources) -> list[SourceFile]:
+    """The files to learn from."""
+    return find_files(sources)
 
 
 def describe(sources: Sources) -> str:

@@ -139,7 +139,7 @@ def stored_capture_settings(folder: Location) -> dict[str, Any]:
 
 
 def _signature(file: SourceFile, config: Config) -> str:
-    inputs = [file.location]
+    inputs = list(file.parts)
     if file.kind == "idx":  # its labels and class names lie beside it
         inputs += [file.location.parent / name for name in file.location.parent.files()]
     if config.data.labels:

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
+import pyarrow as pa
 
 from flowsift.capture.segments import PAYLOAD_BYTES
-from flowsift.config import EnsembleConfig
+from flowsift.config import EnsembleConfig, MaskConfig
 from flowsift.data.views import Sessions
 from flowsift.errors import InputError
 from flowsift.experts import Expert, FittedExpert, NetworkExpert, create
@@ -72,6 +73,9 @@ class Ensemble:
     @property
     def has_networks(self) -> bool:
         return any(isinstance(member, NetworkExpert) for member in self.members.values())
+
+    def views(self, table: pa.Table, mask: MaskConfig) -> Sessions:
+        return Sessions.from_table(table, mask, heads=self.reads_heads)
 
     def membership(self) -> np.ndarray:
         """Routes × members."""

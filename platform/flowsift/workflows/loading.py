@@ -11,7 +11,7 @@ from flowsift.data.dataset import Dataset, collect
 from flowsift.data.labelled import Census, read_labelled
 from flowsift.data.partition import Partition, partition, tidy
 from flowsift.data.reading import Rows
-from flowsift.data.sources import SourceFile, Sources, describe, find_files
+from flowsift.data.sources import SourceFile, Sources, describe, find_files, find_labelled_files
 from flowsift.errors import InputError
 from flowsift.progress import bar
 
@@ -34,7 +34,7 @@ class Loaded:
 
 
 def load(sources: Sources, config: Config, test: Sources | None = None) -> Loaded:
-    files, census, origin = find_files(sources), Census(), describe(sources)
+    files, census, origin = find_labelled_files(sources), Census(), describe(sources)
     config = _as_prepared(files, config)
     data = _collect(files, config, census, origin, None)
     method = "elm" if data.dialect else "ensemble"

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from flowsift.cluster import connection
 from flowsift.config import Config, ConfigSource, Method, Overrides, load_config
-from flowsift.data.sources import SourceFile, Sources, describe, find_files
+from flowsift.data.sources import SourceFile, Sources, describe, find_labelled_files
 from flowsift.data.stored import Stored, discard, publish, store_file
 from flowsift.errors import InputError
 from flowsift.folders import check_output, manifest_of
@@ -32,7 +32,7 @@ def prepare(
     check_output(folder)
     files = [
         file
-        for file in find_files(sources)
+        for file in find_labelled_files(sources)
         if not f"{file.location.path}/".startswith(f"{folder.path}/")
     ]
     if not files:

@@ -42,6 +42,6 @@ class Stream:
 
     def _check(self, output: PathLike | None) -> None:
         if output not in (None, STDIN):
-            inputs = (os.path.realpath(file.location.path) for file in self.inputs)
+            inputs = (os.path.realpath(part.path) for file in self.inputs for part in file.parts)
             if os.path.realpath(Location.of(output).path) in inputs:
                 raise InputError(f"{Location.of(output)}: the output is also an input")
