@@ -14,7 +14,7 @@ from flowsift.errors import InputError
 from flowsift.storage import Location
 
 Kind = Literal["dataset", "model", "search"]
-FORMAT_VERSIONS: dict[Kind, int] = {"dataset": 1, "model": 3, "search": 1}
+FORMAT_VERSIONS: dict[Kind, int] = {"dataset": 1, "model": 4, "search": 1}
 
 
 def manifest_of(folder: Location, kind: Kind) -> Location:

@@ -25,3 +25,13 @@ def session_novelty_from_1(arrays: State) -> State:
 def ensemble_from_2(arrays: State) -> State:
     """Up to version 2, confidence did not depend on whether a blend's members agreed."""
     return arrays | {"certainty": np.ones(len(Accord), np.float32)}
+
+
+def ensemble_from_3(arrays: State, novelty: State, experts: list[str]) -> tuple[State, State]:
+    """Up to version 3, models read more of the payload, and names by their letter n-grams."""
+    spelling = [name for name in experts if name.partition("#")[0] == "name"]
+    marks = {f"{name}/letter_grams": np.ones(1, bool) for name in spelling}
+    return (
+        arrays | marks | {"format_4_masks": np.zeros(1, bool)},
+        novelty | {"letter_grams": np.ones(1, bool)},
+    )

@@ -142,8 +142,10 @@ class Packed:
                 novelty = migrations.session_novelty_from_1(novelty)
             if self.manifest.get("format_version") in (1, 2):
                 arrays = migrations.ensemble_from_2(arrays)
-            ensemble = Ensemble(config.ensemble, len(described["classes"])).restore(arrays)
-            return SessionModel(*common, ensemble, SessionNovelty(**novelty))
+            ensemble = Ensemble(config.ensemble, len(described["classes"]))
+            if self.manifest.get("format_version") in (1, 2, 3):
+                arrays, novelty = migrations.ensemble_from_3(arrays, novelty, [*ensemble.members])
+            return SessionModel(*common, ensemble.restore(arrays), SessionNovelty(**novelty))
 
 
 def load_model(folder: Location, overrides: Overrides = ()) -> Model:

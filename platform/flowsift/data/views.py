@@ -1,16 +1,18 @@
 """Sessions as the arrays that experts read."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
-from flowsift.arrays import factorize, to_numpy
+from flowsift.arrays import factorize, to_arrow, to_numpy
 from flowsift.capture.endpoints import address_bytes
 from flowsift.capture.segments import HEAD_BYTES, HEAD_PACKETS, PAYLOAD_BYTES, SIZED_PACKETS
 from flowsift.config import MaskConfig
-from flowsift.data import masks
+from flowsift.data.masks import spans
+from flowsift.data.masks.sessions import SECRETS_ALONE, Ends, mask_sessions
 
 NAME_BYTES = 96  # of a longer name, models see the end
 
@@ -42,8 +44,11 @@ class Sessions:
 
     def without_names(self) -> "Sessions":
         """As `mask.server_name` would leave them, `heads` apart."""
-        payload, no_addresses = self.payload.copy(), np.zeros((len(self), 2, 16), np.uint8)
-        masks.mask_rows(payload, self.length, self.sizes, no_addresses, self.names, masks.NAME)
+        payload, ends = self.payload.copy(), Ends.named(self.names)
+        masks = spans.NAME | spans.FORMAT_4
+        mask_sessions(
+            payload, self.length, _no_heads(len(self)), self.sizes, self.protocol, ends, masks
+        )
         return replace(self, payload=payload, names=np.zeros_like(self.names))
 
     @classmethod
@@ -65,36 +70,60 @@ class Sessions:
         )
 
     @classmethod
-    def from_table(cls, table: pa.Table, mask: MaskConfig, *, heads: bool = True) -> "Sessions":
+    def from_table(
+        cls, table: pa.Table, mask: MaskConfig, *, heads: bool = True, format_4: bool = True
+    ) -> "Sessions":
         """Without `heads` that view is left empty, which saves masking it."""
-        rows, sizes = len(table), to_numpy(table["sizes"])
-        what = masks.LEAKS * mask.leaks | masks.RANDOM * mask.random | masks.NAME * mask.server_name
-        names = _spread(table["server_name"], NAME_BYTES, lambda name: name.encode()[-NAME_BYTES:])
-        ends = [_spread(table[end], 16, address_bytes) for end in ("src_ip", "dst_ip")]
-        addresses = np.stack(ends, axis=1)
-        payload, length = (
-            to_numpy(table["payload"]).copy(),
-            to_numpy(table["payload_length"]).copy(),
-        )
-        masks.mask_rows(payload, length, sizes.copy(), addresses, names, what)
-        starts = np.zeros((rows, 0, HEAD_BYTES), np.uint8)
-        if heads:
-            starts = to_numpy(table["heads"]).reshape(rows, HEAD_PACKETS, HEAD_BYTES).copy()
-            flat = starts.reshape(-1, HEAD_BYTES)
-            head_lengths = np.minimum(abs(sizes[:, :HEAD_PACKETS]), HEAD_BYTES).reshape(-1)
-            head_addresses, head_names = (
-                each.repeat(HEAD_PACKETS, axis=0) for each in (addresses, names)
-            )
-            no_sizes = np.zeros((len(flat), 0), np.int32)
-            masks.mask_rows(flat, head_lengths, no_sizes, head_addresses, head_names, what)
-            # Rows without packet boundaries have slices of the stream in place of packets.
-            unbounded = sizes[:, 0] == 0
-            sliced = payload[unbounded, : HEAD_PACKETS * HEAD_BYTES]
-            starts[unbounded] = sliced.reshape(-1, HEAD_PACKETS, HEAD_BYTES)
+        masks = spans.LEAKS * mask.leaks | spans.RANDOM * mask.random
+        masks |= spans.NAME * mask.server_name | spans.FORMAT_4 * format_4
+        encode = _name_unless_address if mask.leaks and format_4 else _name_bytes
+        names = _spread(table["server_name"], NAME_BYTES, encode)
+        ends = Ends.named(names)
+        for side, column in enumerate(("src_ip", "dst_ip")):
+            ends.addresses[:, side] = _spread(table[column], 16, address_bytes)
+        if "macs" in table.column_names and not table["macs"].null_count:
+            ends.macs[:] = to_numpy(table["macs"]).reshape(-1, 2, 6)
+        sessions = cls._masked(table, ends, masks, heads)
         if mask.server_name:
             names[:] = 0
-        gaps, protocol = to_numpy(table["gaps"]).copy(), to_numpy(table["protocol"]).copy()
-        return cls(payload, length, starts, sizes.copy(), gaps, names, protocol)
+        return sessions
+
+    @classmethod
+    def _masked(cls, table: pa.Table, ends: Ends, masks: int, with_heads: bool) -> "Sessions":
+        payload, length, sizes, gaps, protocol = (
+            to_numpy(table[name]).copy()
+            for name in ("payload", "payload_length", "sizes", "gaps", "protocol")
+        )
+        heads = _no_heads(len(table))
+        if with_heads:
+            heads = to_numpy(table["heads"]).reshape(-1, HEAD_PACKETS, HEAD_BYTES).copy()
+        mask_sessions(payload, length, heads, sizes, protocol, ends, masks)
+        if with_heads:  # rows without packet boundaries have slices of the stream for packets
+            unbounded = sizes[:, 0] == 0
+            sliced = payload[unbounded, : HEAD_PACKETS * HEAD_BYTES]
+            heads[unbounded] = sliced.reshape(-1, HEAD_PACKETS, HEAD_BYTES)
+        return cls(payload, length, heads, sizes, gaps, ends.names, protocol)
+
+
+def without_secrets(table: pa.Table) -> pa.Table:
+    """Sessions as they may be stored: with credentials, cookies and tokens blank."""
+    ends = Ends.named(np.zeros((len(table), NAME_BYTES), np.uint8))
+    sessions = Sessions._masked(table, ends, SECRETS_ALONE, with_heads=True)
+    for name, view in (("payload", sessions.payload), ("heads", sessions.heads)):
+        table = table.set_column(table.column_names.index(name), name, to_arrow(view))
+    return table
+
+
+def _no_heads(rows: int) -> np.ndarray:
+    return np.zeros((rows, 0, HEAD_BYTES), np.uint8)
+
+
+def _name_bytes(name: str) -> bytes:
+    return name.encode()[-NAME_BYTES:]
+
+
+def _name_unless_address(name: str) -> bytes:
+    return b"" if ":" in name or re.fullmatch(r"[\d.]+", name) else _name_bytes(name)
 
 
 def _spread(column: pa.ChunkedArray, width: int, encode: Callable[[str], bytes]) -> np.ndarray:

@@ -43,12 +43,10 @@ def fit_ensemble(
 ) -> FittedEnsemble:
     """Rows of one group stay in one fold. Labels are class indices, and every class occurs."""
     ensemble = Ensemble(config, int(labels.max()) + 1)
-    scores, scored = fit_members(
-        ensemble, sessions, labels, groups, seed, {} if memo is None else memo
-    )
+    scores = fit_members(ensemble, sessions, labels, groups, seed, {} if memo is None else memo)
     view_sets = ensemble.view_sets(sessions)
     is_open = ensemble.open_routes(view_sets)
-    usable = scored & is_open.any(axis=1)
+    usable = is_open.any(axis=1)
     if not (usable & ~is_validation).any() or not (usable & is_validation).any():
         raise InputError(
             f"the experts ({', '.join(config.experts)}) need views that these sessions lack"
@@ -59,7 +57,7 @@ def fit_ensemble(
         if isinstance(member, NetworkExpert):
             networks[str(number)] = member
         else:
-            calibrate(ensemble, number, scores[:, scored], labels[scored], view_sets[scored])
+            calibrate(ensemble, number, scores, labels, view_sets)
     logs = np.stack(
         [
             route_scores(ensemble, np.full(len(labels), route), scores, view_sets)

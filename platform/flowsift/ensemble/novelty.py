@@ -1,10 +1,11 @@
 """Flags sessions unlike any in training. docs/evidence.md gives the method."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
+from flowsift.data.masks.rare import without_rare_fragments
 from flowsift.data.splits import balanced_sample, fold_numbers, sample_weights
 from flowsift.data.views import Sessions
 from flowsift.ensemble.hosts import STRANGENESS_BOUND, host_scores
@@ -31,6 +32,7 @@ class SessionNovelty:
     name_factor: np.ndarray  # what a wholly different server name multiplies a misfit by
     limits: np.ndarray  # the largest misfit of a known session, by what can be seen of it
     host_limit: np.ndarray  # the largest score of a known host
+    letter_grams: np.ndarray  # whether names were sketched as they were before model format 4
 
     @classmethod
     def fit(
@@ -48,7 +50,9 @@ class SessionNovelty:
         rows = balanced_sample(labels, _EXAMPLES, np.random.default_rng(seed))
         rows = rows[np.argsort(labels[rows], kind="stable")]
         own, weights = sessions[rows], sample_weights(labels, rows)
-        pool = _Pool.of(own, labels[rows], groups[rows], seed)
+        # The examples are stored, and one session's sketch would confirm what it alone holds.
+        shareable = replace(own, payload=without_rare_fragments(own.payload))
+        pool = _Pool.of(shareable, labels[rows], groups[rows], seed)
         folds = fold_numbers(pool.labels, groups[rows], _FOLDS, seed)
 
         def limit(values: np.ndarray, among: np.ndarray) -> float:
@@ -65,7 +69,7 @@ class SessionNovelty:
             [
                 (Sketches.of(own.with_payloads(False)), 1.0, some | ~has_payload),
                 (Sketches.of(own.without_names()), 1.0, some & has_payload),
-                (pool.sketches, name_factor, has_payload),
+                (Sketches.of(own), name_factor, has_payload),
             ],
         )
         limits = EDGE * np.array([limit(each, ~np.isnan(each)) for each in misfits], np.float32)
@@ -78,6 +82,7 @@ class SessionNovelty:
             np.array([name_factor], np.float32),
             limits,
             np.array([host_limit + EDGE - 1], np.float32),
+            np.zeros(1, bool),
         )
 
     def strangeness(
@@ -96,7 +101,8 @@ class SessionNovelty:
         sessions = sessions.with_payloads(self._known.have_payloads)
         sight = NAME_HIDDEN if names_hidden else EVERYTHING
         limits = self.limits[np.where(sessions.length > 0, sight, SIZES_ALONE)]
-        sketches, bound = Sketches.of(sessions), np.exp(np.float32(STRANGENESS_BOUND * exact))
+        sketches = Sketches.of(sessions, letter_grams=bool(self.letter_grams[0]))
+        bound = np.exp(np.float32(STRANGENESS_BOUND * exact))
         misfits = self._known.least_misfits(
             sketches,
             1.0 if names_hidden else float(self.name_factor[0]),

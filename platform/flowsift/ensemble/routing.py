@@ -64,6 +64,7 @@ class Ensemble:
             "certainty": np.ones(len(Accord), np.float32),  # and their sum by, for each accord
             "trained": np.ones(len(self.members), bool),
             "cut_payloads": np.zeros(1, bool),  # whether training saw bytes cut by a snap length
+            "format_4_masks": np.ones(1, bool),
         }
 
     @property
@@ -75,7 +76,8 @@ class Ensemble:
         return any(isinstance(member, NetworkExpert) for member in self.members.values())
 
     def views(self, table: pa.Table, mask: MaskConfig) -> Sessions:
-        return Sessions.from_table(table, mask, heads=self.reads_heads)
+        format_4 = bool(self.state["format_4_masks"][0])
+        return Sessions.from_table(table, mask, heads=self.reads_heads, format_4=format_4)
 
     def membership(self) -> np.ndarray:
         """Routes × members."""

@@ -26,10 +26,11 @@ class Sketches:
     is_tls: np.ndarray
 
     @classmethod
-    def of(cls, sessions: Sessions) -> "Sketches":
+    def of(cls, sessions: Sessions, *, letter_grams: bool = False) -> "Sketches":
         hashes = np.zeros((len(sessions), 3, BINS), np.uint8)
         grams, payload = np.zeros((len(sessions), WORDS), np.uint64), byte_tokens(sessions)
-        for view, tokens in enumerate((payload, size_tokens(sessions), name_tokens(sessions))):
+        names = name_tokens(sessions, letter_grams=letter_grams)
+        for view, tokens in enumerate((payload, size_tokens(sessions), names)):
             _min_hash(*tokens, view, hashes, np.empty(BINS, np.uint32))
         _set_bits(*payload, grams)
         hashes[sessions.length == 0, PAYLOAD] = 0

@@ -14,7 +14,7 @@ from flowsift.prediction import fit_scales, log_softmax
 from flowsift.progress import bar
 
 Memo = dict[Any, Any]  # work that later trainings on the same rows can reuse
-_ENOUGH_ROWS = 20_000  # once so many have out-of-fold scores, further folds add little
+_ENOUGH_ROWS = 40_000  # beyond so many, a fold's expert learns from every second row
 _ROWS_FOR_OWN_SCALES = 30
 
 
@@ -25,19 +25,14 @@ def fit_members(
     groups: np.ndarray,
     seed: int,
     memo: Memo,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Fit each such member on all rows.
-
-    Returns out-of-fold scores (members × rows × classes), and which rows have them.
-    """
+) -> np.ndarray:
+    """Fit each such member on all rows. Returns out-of-fold scores: members × rows × classes."""
     ensemble.state["cut_payloads"][0] = is_whole(sessions).mean() < 0.5
     able = ensemble.able_members()[ensemble.view_sets(sessions)]
     # A view that one class alone has in training says nothing about the others.
     ensemble.state["trained"] = np.array([len(np.unique(labels[rows])) > 1 for rows in able.T])
-    folds = fold_numbers(labels, groups, ensemble.config.folds, seed)
-    folds[folds > np.searchsorted(np.cumsum(np.bincount(folds)), _ENOUGH_ROWS)] = -1
+    folds = _folds(labels, groups, ensemble.config.folds, seed)
     scores = np.zeros((len(ensemble.members), len(labels), ensemble.n_classes), np.float32)
-    scored = np.ones(len(labels), bool)
     with bar("Fitting experts", len(ensemble.members)) as advance:
         for number, (name, member) in enumerate(ensemble.members.items()):
             if isinstance(member, FittedExpert) and ensemble.state["trained"][number]:
@@ -53,9 +48,19 @@ def fit_members(
                     memo[key] = _cross_fit(
                         member, sessions, labels, able[:, number], folds, own_seed
                     )
-                (member.state, scores[number]), scored = memo[key], folds >= 0
+                member.state, scores[number] = memo[key]
             advance(name)
-    return scores, scored
+    return scores
+
+
+def _folds(labels: np.ndarray, groups: np.ndarray, count: int, seed: int) -> np.ndarray:
+    """Groups stay whole, unless that leaves all of a class in one fold with none to learn from."""
+    folds = fold_numbers(labels, groups, count, seed)
+    folds_of_class = np.bincount(np.unique(labels * count + folds) // count)
+    confined = np.flatnonzero(folds_of_class[labels] == 1)
+    if len(confined):
+        folds[confined] = fold_numbers(labels[confined], confined, count, seed)
+    return folds
 
 
 def _cross_fit(
@@ -68,11 +73,17 @@ def _cross_fit(
 ) -> tuple[State, np.ndarray]:
     scores = np.zeros((len(labels), member.n_classes), np.float32)
     for fold in range(folds.max() + 1):
-        known, held_out = rows & (folds != fold), rows & (folds == fold)
-        if known.any() and held_out.any():
-            twin = type(member)(member.n_classes, member.options)
+        known, held_out = np.flatnonzero(rows & (folds != fold)), rows & (folds == fold)
+        if len(known) and held_out.any():
+            known = known[:: 1 + (len(known) > _ENOUGH_ROWS)]
+            twin = member.for_fold()
             twin.state = twin.fit(sessions[known], labels[known], seed)
-            scores[held_out] = twin.scores(sessions[held_out])
+            # A large file held out makes its class look rare, just where it is being scored.
+            usual, seen = (
+                np.bincount(labels[part], minlength=member.n_classes) for part in (rows, known)
+            )
+            shift = np.log((usual + 1) / usual.sum()) - np.log((seen + 1) / seen.sum())
+            scores[held_out] = twin.scores(sessions[held_out]) + shift
     return member.fit(sessions[rows], labels[rows], seed), scores
 
 

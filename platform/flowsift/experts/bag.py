@@ -13,6 +13,7 @@ from flowsift.experts.base import State
 
 Tokens = tuple[np.ndarray, np.ndarray]  # every row's tokens end to end, and where each row starts
 _VOCABULARY_ROWS = 30_000  # rows enough to find the common tokens
+_MOST_WEIGHTS, _WEIGHTS_A_ROW = 4_000_000, 1000  # so that many small classes make no huge model
 
 
 class BagOptions(Settings):
@@ -25,15 +26,26 @@ class BagOptions(Settings):
 class BagExpert(FittedExpert):
     Options = BagOptions
     favours_telling_tokens: ClassVar[bool] = False
+    counts_copies: ClassVar[bool] = False  # among the rows that hold a token
 
     @abstractmethod
     def tokens(self, sessions: Sessions) -> Tokens: ...
 
+    def with_copies(
+        self, sessions: Sessions, labels: np.ndarray, seed: int
+    ) -> tuple[Sessions, np.ndarray]:
+        """The rows to train on: those given, then any changed copies of them."""
+        return sessions, labels
+
     def fit(self, sessions: Sessions, labels: np.ndarray, seed: int) -> State:
-        options, random = self.options, np.random.default_rng(seed)
+        options, random, given = self.options, np.random.default_rng(seed), len(labels)
+        sessions, labels = self.with_copies(sessions, labels, seed)
         some = slice(None, None, -(-len(labels) // _VOCABULARY_ROWS))
         sample = self.tokens(sessions[some])
-        tokens, rarity = vocabulary(sample, options.min_rows, options.max_tokens)
+        most_weights = max(_MOST_WEIGHTS, _WEIGHTS_A_ROW * given)
+        most_tokens = min(options.max_tokens, most_weights // self.n_classes)
+        counted = len(range(len(labels) if self.counts_copies else given)[some])
+        tokens, rarity = vocabulary(sample, counted, options.min_rows, most_tokens)
         table = lookup_table(tokens)
         if self.favours_telling_tokens:
             held = encode(sample, table, rarity)[:2]
@@ -60,13 +72,17 @@ class BagExpert(FittedExpert):
                 rate,
             )
         weights[:-1] *= rarity[:-1, None]
-        return {"tokens": tokens, "rarity": rarity, "weights": weights}
+        return {"tokens": tokens, "rarity": rarity, "weights": weights.astype(np.float16)}
 
     def scores(self, sessions: Sessions) -> np.ndarray:
         rows = encode(self.tokens(sessions), self._table, self.state["rarity"])
         scores = np.empty((len(sessions), self.n_classes), np.float32)
-        _score(*rows, self.state["weights"], scores)
+        _score(*rows, self._weights, scores)
         return scores
+
+    @cached_property
+    def _weights(self) -> np.ndarray:
+        return self.state["weights"].astype(np.float32)
 
     @cached_property
     def _table(self) -> np.ndarray:
@@ -83,16 +99,21 @@ def token_buffers(rows: int, most: int) -> Tokens:
     return np.empty(rows * most + 1, np.uint32), np.zeros(rows + 1, np.int64)
 
 
-def vocabulary(rows: Tokens, min_rows: int, max_tokens: int) -> tuple[np.ndarray, np.ndarray]:
-    """The commonest tokens, and the rarity of each, followed by that of an unknown one."""
+def vocabulary(
+    rows: Tokens, counted: int, min_rows: int, max_tokens: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The commonest tokens, and the rarity of each, followed by that of an unknown one.
+
+    A token must be in `min_rows` of the first `counted` rows.
+    """
     tokens, starts = rows
     owners = np.repeat(np.arange(len(starts) - 1, dtype=np.uint64), np.diff(starts))
     pairs = np.sort(tokens[: starts[-1]].astype(np.uint64) << np.uint64(32) | owners)
     is_first = np.r_[True, pairs[1:] != pairs[:-1]][: len(pairs)]
-    distinct, counts = np.unique(pairs[is_first] >> np.uint64(32), return_counts=True)
-    kept = np.argsort(-counts, kind="stable")[
-        : min(max_tokens, np.count_nonzero(counts >= min_rows))
-    ]
+    held, owners = np.divmod(pairs[is_first], np.uint64(1 << 32))
+    distinct, index, counts = np.unique(held, return_inverse=True, return_counts=True)
+    allowed = np.flatnonzero(np.bincount(index, owners < counted) >= min_rows)
+    kept = allowed[np.argsort(-counts[allowed], kind="stable")[:max_tokens]]
     rarity = np.log(len(starts) / (1 + np.r_[counts[kept], 0])) + 1
     return distinct[kept].astype(np.uint32), rarity.astype(np.float32)
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
@@ -43,6 +43,10 @@ class FittedExpert(Expert):
     @abstractmethod
     def fit(self, sessions: Sessions, labels: np.ndarray, seed: int) -> State:
         """Learn from class indices, of which some may be absent, and return the state."""
+
+    def for_fold(self) -> Self:
+        """An untrained copy, to be fitted on part of the rows and then thrown away."""
+        return type(self)(self.n_classes, self.options)
 
 
 class NetworkExpert(Expert):

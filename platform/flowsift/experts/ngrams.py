@@ -1,14 +1,17 @@
 """A linear model on the payload's 4-grams and its first bytes by position."""
 
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
 
 from flowsift.capture.compiled import be16, be32, kernel, mix, wide
 from flowsift.capture.hello import is_grease, starts_client_hello
 from flowsift.capture.segments import PAYLOAD_BYTES
+from flowsift.config import setting
+from flowsift.data.masks.rare import FEWEST_SESSIONS
 from flowsift.experts import Sessions, register
-from flowsift.experts.bag import BagExpert, Tokens, token, token_buffers
+from flowsift.experts.bag import BagExpert, BagOptions, Tokens, token, token_buffers
 from flowsift.experts.base import State
 
 _POSITIONED = 32
@@ -23,21 +26,39 @@ def byte_tokens(sessions: Sessions) -> Tokens:
     return tokens
 
 
+class NgramOptions(BagOptions):
+    min_rows: int = setting(
+        FEWEST_SESSIONS,
+        "Rows that must hold a token for it to get weights. With fewer, a model may keep secrets.",
+        ge=1,
+    )
+
+
 @register("ngrams")
 class Ngrams(BagExpert):
     """The hello of a TLS library that training never saw misleads, so it is blanked."""
 
+    Options = NgramOptions
     cost_us = 2.3
 
     def tokens(self, sessions: Sessions) -> Tokens:
         return byte_tokens(sessions)
 
-    def fit(self, sessions: Sessions, labels: np.ndarray, seed: int) -> State:
-        libraries = tls_libraries(sessions)
-        rows = np.r_[np.arange(len(labels)), np.flatnonzero(libraries)]
+    def for_fold(self) -> Self:
+        """With part of the rows, half as many holders give about the same vocabulary."""
+        fewer = {"min_rows": -(-self.options.min_rows // 2)}
+        return type(self)(self.n_classes, self.options.model_copy(update=fewer))
+
+    def with_copies(
+        self, sessions: Sessions, labels: np.ndarray, seed: int
+    ) -> tuple[Sessions, np.ndarray]:
+        rows = np.r_[np.arange(len(labels)), np.flatnonzero(tls_libraries(sessions))]
         more = sessions[rows]
         _blank_hellos(more.payload, np.arange(len(labels), len(rows)))
-        state = super().fit(more, labels[rows], seed)
+        return more, labels[rows]
+
+    def fit(self, sessions: Sessions, labels: np.ndarray, seed: int) -> State:
+        state, libraries = super().fit(sessions, labels, seed), tls_libraries(sessions)
         return (state | {"libraries": np.unique(libraries)}) if libraries.any() else state
 
     def scores(self, sessions: Sessions) -> np.ndarray:

@@ -1,16 +1,23 @@
-"""A linear model on the server name: its letter n-grams and its parent domains."""
+"""A linear model on hashes of the server name and of its domain.
+
+Its tokens confirm a guessed name, but unlike letter n-grams they cannot be chained to spell one.
+"""
 
 import numpy as np
 
 from flowsift.capture.compiled import kernel, mix
+from flowsift.data.masks.names import domain_start, name_hash
+from flowsift.data.masks.spans import is_digit
 from flowsift.data.views import NAME_BYTES
 from flowsift.experts import Sessions, register
 from flowsift.experts.bag import BagExpert, Tokens, token, token_buffers
 
+LETTER_GRAMS = "letter_grams"  # marks the state of a model before format 4, which used them
 
-def name_tokens(sessions: Sessions) -> Tokens:
-    tokens = token_buffers(len(sessions), 3 * NAME_BYTES)
-    _tokenize(sessions.names, *tokens)
+
+def name_tokens(sessions: Sessions, *, letter_grams: bool = False) -> Tokens:
+    tokens = token_buffers(len(sessions), 3 * NAME_BYTES if letter_grams else 4)
+    (_spell if letter_grams else _hash)(sessions.names, *tokens)
     return tokens
 
 
@@ -20,11 +27,29 @@ class ServerName(BagExpert):
     cost_us = 0.3
 
     def tokens(self, sessions: Sessions) -> Tokens:
-        return name_tokens(sessions)
+        return name_tokens(sessions, letter_grams=LETTER_GRAMS in self.state)
 
 
 @kernel
-def _tokenize(names: np.ndarray, tokens: np.ndarray, starts: np.ndarray) -> None:
+def _hash(names: np.ndarray, tokens: np.ndarray, starts: np.ndarray) -> None:
+    """The name; the name without digits, which number its servers; and the domain, twice."""
+    at = 0
+    for row in range(len(names)):
+        name, length, unnumbered = names[row], 0, 1
+        while length < NAME_BYTES and name[length]:
+            if not is_digit(name[length]):
+                unnumbered = mix(unnumbered, name[length])
+            length += 1
+        if length:
+            domain = name_hash(name, domain_start(name, 0, length), length)
+            tokens[at], tokens[at + 1] = token(15, name_hash(name, 0, length)), token(16, unnumbered)
+            tokens[at + 2], tokens[at + 3] = token(17, domain), token(18, domain)
+            at += 4
+        starts[row + 1] = at
+
+
+@kernel
+def _spell(names: np.ndarray, tokens: np.ndarray, starts: np.ndarray) -> None:
     at = 0
     for row in range(len(names)):
         name, gram, suffix = names[row], 0, 0

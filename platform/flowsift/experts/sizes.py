@@ -8,7 +8,6 @@ from flowsift.capture.compiled import kernel, mix, wide
 from flowsift.capture.segments import SIZED_PACKETS
 from flowsift.experts import Sessions, register
 from flowsift.experts.bag import BagExpert, Tokens, token, token_buffers
-from flowsift.experts.base import State
 
 _STEPS = (1, 8, 64)  # each size is rounded to each of these
 _PLACED_BURSTS, _PLACED_GAPS = 10, 5
@@ -28,12 +27,15 @@ class Sizes(BagExpert):
     reads = "sizes"
     cost_us = 0.5
     favours_telling_tokens = True  # or the sizes of a server that apps share drown the rest
+    counts_copies = True
 
     def tokens(self, sessions: Sessions) -> Tokens:
         return size_tokens(sessions, shape=True)
 
-    def fit(self, sessions: Sessions, labels: np.ndarray, seed: int) -> State:
-        """An upgrade moves the client's sizes by some bytes, so copies that do so are added."""
+    def with_copies(
+        self, sessions: Sessions, labels: np.ndarray, seed: int
+    ) -> tuple[Sessions, np.ndarray]:
+        """An upgrade moves the client's sizes by some bytes, so the copies do that."""
         rows = np.tile(np.arange(len(labels)), 1 + _COPIES)
         more = replace(sessions, payload=sessions.payload[:, :0], heads=sessions.heads[:, :0])[rows]
         sizes = more.sizes[len(labels) :]
@@ -42,7 +44,7 @@ class Sizes(BagExpert):
             -_JITTER_BYTES, _JITTER_BYTES + 1, is_sent.sum()
         )
         sizes[is_sent] = np.maximum(sizes[is_sent] + moves, 1)
-        return super().fit(more, labels[rows], seed)
+        return more, labels[rows]
 
 
 @kernel

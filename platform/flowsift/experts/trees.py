@@ -8,6 +8,7 @@ import numpy as np
 from flowsift.capture.compiled import kernel
 from flowsift.capture.segments import PAYLOAD_BYTES, SIZED_PACKETS
 from flowsift.config import setting
+from flowsift.data.masks.rare import without_rare_values
 from flowsift.experts import FittedExpert, Sessions, Settings, register
 from flowsift.experts.base import State
 
@@ -39,6 +40,8 @@ class Trees(FittedExpert):
         import xgboost
 
         options, features = self.options, _features(sessions)
+        # A threshold is a byte that some row has, so it must be one that many have.
+        features[:, :PAYLOAD_BYTES] = without_rare_values(sessions.payload)
         used = np.flatnonzero((features != features[0]).any(axis=0) | (np.arange(_WIDTH) == 0))
         parameters = {
             "objective": "multi:softprob",

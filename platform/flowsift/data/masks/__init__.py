@@ -1,0 +1,1 @@
+"""Blanks the payload bytes that a model should not learn from. Lengths and positions stay."""
