@@ -7,6 +7,7 @@ import torch
 from flowsift.checkpoint import Checkpoint, Hooks
 from flowsift.ensemble.fitting import run_here
 from flowsift.ensemble.training import SELECTOR, Trainer
+from flowsift.experts import create
 from problems import problem_for
 
 
@@ -75,3 +76,16 @@ def test_cost_and_balance_steer_the_selector(sample_sessions):
 
     assert shares("ensemble.cost_weight=0.5", "ensemble.sb_weight=0") > 0.9
     assert 0.3 < shares("ensemble.cost_weight=0.5", "ensemble.sb_weight=10") < 0.7
+
+
+def test_sam_scores_as_it_trains_even_after_its_weights_change():
+    torch.manual_seed(0)
+    network = create("sam", 5).build()
+    rows = torch.randint(256, (7, 50), dtype=torch.uint8)
+    optimizer = torch.optim.SGD(network.parameters(), 0.1)
+    for _ in range(2):
+        trained = network.train()(rows)
+        with torch.no_grad():
+            torch.testing.assert_close(network.eval()(rows), trained, rtol=1e-4, atol=1e-4)
+        trained.sum().backward()
+        optimizer.step()
