@@ -19,6 +19,11 @@ def watch():
         used.add(round(2 - ray.available_resources().get("GPU", 0), 2))
 threading.Thread(target=watch, daemon=True).start()
 quick = ["elm.polish_steps=50", "elm.swarm.iterations=60", "elm.selection.keep=1"]
+flowsift.train(sys.argv[1], sys.argv[2] + "/fallback", settings=quick, test="none")
+# From here on the driver takes the logical GPUs for real ones.
+import flowsift.cluster.swarm, flowsift.cluster.train
+flowsift.cluster.swarm.worker_gpu_fault = lambda gpus: None
+flowsift.cluster.train.backend_for = lambda gpus: "gloo"
 flowsift.train(sys.argv[1], sys.argv[2] + "/swarm", settings=quick, test="none")
 print("swarm", max(used))
 time.sleep(1)
@@ -59,6 +64,7 @@ def test_swarm_tasks_trials_and_workers_are_placed_on_gpus(head, tmp_path):
     assert all(line in done.stdout for line in ("swarm 2", "trials 0.5", "workers 2")), (
         done.stdout + done.stderr
     )
+    assert done.stderr.count("Training on the CPU, because torch cannot use the GPU") == 1
 
 
 def test_serve_deploy_with_the_bundled_config(head, apps, ddos, tmp_path):

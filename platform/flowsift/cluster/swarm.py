@@ -9,6 +9,7 @@ import torch
 from flowsift.cluster.tasks import fetch
 from flowsift.elm.fitness import Objective, Scorer
 from flowsift.elm.search import Score
+from flowsift.gpu import gpu_fault
 
 _loaded: dict[str, Scorer] = {}  # in a worker: the last objective, already on its device
 
@@ -55,5 +56,11 @@ def _stay_alive() -> ray.ObjectRef:
 
 
 def device() -> str:
-    """The GPU that Ray gave this task or trial, if it is a real one."""
-    return "cuda" if ray.get_gpu_ids() and torch.cuda.is_available() else "cpu"
+    """The GPU that Ray gave this task or trial, if torch can use it."""
+    return "cuda" if ray.get_gpu_ids() and gpu_fault() is None else "cpu"
+
+
+def worker_gpu_fault(gpus: float) -> str | None:
+    """Why torch cannot use the GPU that a worker is given. The driver's node may have none."""
+    task = ray.remote(num_cpus=0, num_gpus=gpus)(lambda: gpu_fault())
+    return fetch([task.remote()])[0]

@@ -18,8 +18,10 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from flowsift.checkpoint import Checkpoint, Hooks, Metrics
 from flowsift.cluster.connection import Capacity
+from flowsift.cluster.swarm import device
 from flowsift.config import ClusterConfig
 from flowsift.ensemble.training import Problem, Trainer
+from flowsift.gpu import backend_for
 from flowsift.storage import Location
 
 _FILE = "checkpoint.safetensors"
@@ -36,6 +38,7 @@ def run_on_workers(
     )
     gpus = capacity.gpus_each(config, workers)
     cpus = cpus_each(_node_sizes(), capacity.most_cpus, workers)
+    backend = backend_for(gpus)
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     mailbox = ray.remote(num_cpus=0, scheduling_strategy=here)(_Mailbox).remote()
     finished = threading.Event()
@@ -51,9 +54,9 @@ def run_on_workers(
                 "save_every_s": config.checkpoint_s,
                 "cpus": cpus,
             },
-            torch_config=_FileStoreConfig(folder=scratch)
+            torch_config=_FileStoreConfig(backend, folder=scratch)
             if _is_one_machine(capacity)
-            else ray.train.torch.TorchConfig(timeout_s=300),
+            else ray.train.torch.TorchConfig(backend, timeout_s=300),
             scaling_config=ray.train.ScalingConfig(
                 num_workers=workers,
                 use_gpu=gpus > 0,
@@ -145,8 +148,8 @@ def _work(settings: dict[str, Any]) -> None:
     if earlier := ray.train.get_checkpoint():
         with earlier.as_directory() as folder:
             hooks.resume = Checkpoint.from_bytes(Path(folder, _FILE).read_bytes())
-    device = ray.train.torch.get_device() if torch.cuda.is_available() else torch.device("cpu")
-    result = Trainer(ray.get(settings["problem"]), device).fit(hooks)
+    # Ray Train has made this worker's own GPU the current one.
+    result = Trainer(ray.get(settings["problem"]), torch.device(device())).fit(hooks)
     if is_first:
         ray.get(mailbox.finish.remote(result))
 
@@ -166,14 +169,14 @@ class _FileStoreBackend(ray.train.backend.Backend):
     share_cuda_visible_devices = True
 
     def on_start(self, worker_group: Any, backend_config: _FileStoreConfig) -> None:
-        worker_group.execute(_meet, f"{tempfile.mkdtemp(dir=backend_config.folder)}/store")
+        file = f"{tempfile.mkdtemp(dir=backend_config.folder)}/store"
+        worker_group.execute(_meet, file, backend_config.backend)
 
 
-def _meet(file: str) -> None:
+def _meet(file: str, backend: str) -> None:
     context = ray.train.get_context()
     for library in ("GLOO", "NCCL"):
         os.environ.setdefault(f"{library}_SOCKET_IFNAME", "lo")
-    backend = "nccl" if ray.get_gpu_ids() and torch.cuda.is_available() else "gloo"
     torch.distributed.init_process_group(
         backend,
         f"file://{file}",

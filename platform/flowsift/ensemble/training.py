@@ -75,7 +75,9 @@ class Trainer:
             (len(self.labels), config.history), -1, dtype=torch.int16, device=self.device
         )
         half = (
-            config.mixed_precision and self.device.type == "cuda" and torch.cuda.is_bf16_supported()
+            config.mixed_precision
+            and self.device.type == "cuda"
+            and torch.cuda.is_bf16_supported(including_emulation=False)  # a T4 or V100 emulates it
         )
         self.precision = lambda: torch.autocast(self.device.type, torch.bfloat16, enabled=half)
 
@@ -191,15 +193,21 @@ class Trainer:
         """Each route's cross-entropy on each row, with gradients only where they will be used."""
         columns = list(self.fixed_losses[rows].unbind(1))
         for key in self._experts():
-            learns = (choice[:, int(key)] > 0.5) | (self.problem.config.gradient == "soft")
+            route = int(key)
+            # A GPU would wait longer to learn which rows were chosen than it takes to run them all.
+            if self.problem.config.gradient == "soft" or self.device.type == "cuda":
+                columns[route] = self._losses(key, rows, keys)
+                continue
+            learns = choice[:, route] > 0.5
             for part, with_gradient in ((learns, True), (~learns, False)):
                 with torch.set_grad_enabled(with_gradient):
-                    scores = self._run(key, rows[part], keys[part])
-                    losses = functional.cross_entropy(
-                        scores, self.labels[rows[part]], reduction="none"
-                    )
-                columns[int(key)] = columns[int(key)].masked_scatter(part, losses)
+                    losses = self._losses(key, rows[part], keys[part])
+                columns[route] = columns[route].masked_scatter(part, losses)
         return torch.stack(columns, 1)
+
+    def _losses(self, key: str, rows: Tensor, keys: Tensor) -> Tensor:
+        scores = self._run(key, rows, keys)
+        return functional.cross_entropy(scores, self.labels[rows], reduction="none")
 
     def _run(self, key: str, rows: Tensor, keys: Tensor | None = None) -> Tensor:
         if not len(rows):
@@ -213,7 +221,7 @@ class Trainer:
         return [key for key in self.modules if key != SELECTOR]
 
     def _place(self, array: np.ndarray) -> Tensor:
-        return torch.tensor(array, device=self.device)
+        return torch.tensor(array).to(self.device, non_blocking=True)
 
     def _sum(self, value: Tensor) -> Tensor:
         if self.workers > 1:

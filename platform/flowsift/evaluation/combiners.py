@@ -14,6 +14,7 @@ from flowsift.data.partition import Partition
 from flowsift.data.views import Sessions
 from flowsift.ensemble.routing import Ensemble
 from flowsift.experts import NetworkExpert, create
+from flowsift.gpu import local_device
 from flowsift.prediction import Prediction, softmax
 
 _NOISE, _DRAWS = 0.1, 32
@@ -51,8 +52,9 @@ class SelectionNet:
             create("sam", len(experts)),
         )
         assert isinstance(selector, NetworkExpert)
+        device = local_device(config.cluster)
         inputs, opinions, labels = (
-            torch.tensor(array)
+            torch.tensor(array, device=device)
             for array in (
                 selector.inputs(sessions),
                 _opinions(experts, sessions),
@@ -108,7 +110,7 @@ def _train(
     settings, training = config.ensemble, (~held).nonzero()[:, 0]
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(config.seed)
-        network = selector.build()
+        network = selector.build().to(inputs.device)
         best: tuple[float, dict[str, torch.Tensor]]
         optimizer, best, best_epoch = (
             torch.optim.Adam(network.parameters(), settings.learning_rate),
@@ -116,11 +118,10 @@ def _train(
             0,
         )
         for epoch in range(settings.epochs):
-            for rows in training[torch.randperm(len(training))].split(settings.batch_size):
-                scores, noise = (
-                    functional.normalize(network(inputs[rows])),
-                    torch.randn(_DRAWS, len(rows), opinions.shape[1]),
-                )
+            order = training[torch.randperm(len(training))].to(inputs.device)
+            for rows in order.split(settings.batch_size):
+                scores = functional.normalize(network(inputs[rows]))
+                noise = torch.randn(_DRAWS, *scores.shape).to(scores.device, non_blocking=True)
                 # The mask is hard; its gradient is that of a top-k under Gaussian noise.
                 jacobian = torch.einsum(
                     "dri,drj->rij", _top(scores.detach() + _NOISE * noise, size), noise
@@ -145,4 +146,4 @@ def _train(
                 best, best_epoch = (error, copy.deepcopy(network.state_dict())), epoch
             elif epoch - best_epoch >= settings.patience:
                 break
-    return best[0], size, {name: value.numpy() for name, value in best[1].items()}
+    return best[0], size, {name: value.cpu().numpy() for name, value in best[1].items()}

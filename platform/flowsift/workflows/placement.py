@@ -10,6 +10,7 @@ from flowsift.checkpoint import Checkpoint, Hooks
 from flowsift.cluster import connection
 from flowsift.config import Config, home
 from flowsift.ensemble.fitting import run_here
+from flowsift.gpu import local_device, without_faulty_gpus
 from flowsift.learning import Runtime
 from flowsift.storage import Location
 
@@ -33,7 +34,8 @@ def placed(config: Config, output: Location, key: str, hooks: Hooks) -> Iterator
     if is_alone and not connection.has_address() and (cluster.gpus or 0) <= local_gpus:
         from flowsift.elm.fitness import Scorer
 
-        folder, device = scratch_folder(config, output, key), "cuda" if local_gpus else "cpu"
+        folder = scratch_folder(config, output, key)
+        device = local_device(cluster)
         hooks = _checkpointed(hooks, folder, config)
         yield Runtime(
             hooks,
@@ -43,15 +45,16 @@ def placed(config: Config, output: Location, key: str, hooks: Hooks) -> Iterator
         folder.remove_folder()
         return
     with connection.connected() as capacity:
+        from flowsift.cluster.swarm import task_scorer, worker_gpu_fault
+
         folder = scratch_folder(config, output, key, capacity.nodes)
+        if gpus := capacity.gpus_each(cluster, (cluster.workers or 1) if is_ensemble else 1):
+            cluster = without_faulty_gpus(cluster, worker_gpu_fault(gpus))
         if is_ensemble:
             from flowsift.cluster.train import run_on_workers
 
-            capacity.gpus_each(cluster, cluster.workers or 1)
             yield Runtime(hooks, functools.partial(run_on_workers, config=cluster, storage=folder))
         else:
-            from flowsift.cluster.swarm import task_scorer
-
             gpus = capacity.gpus_each(cluster, 1)
             tasks = cluster.workers or max(int(capacity.gpus / gpus if gpus else capacity.cpus), 1)
             scorer = functools.partial(task_scorer, tasks=tasks, retries=cluster.retries, gpus=gpus)
