@@ -60,10 +60,10 @@ class _Network(nn.Module):
         """Queries, keys and each convolution's taps: by a byte's value, and by its position."""
         by_value = list(functional.linear(self.values.weight, self.attend.weight).chunk(3, 1))
         by_position = list(self.attend(self.positions.weight).chunk(3, 1))
-        mixed_value = functional.linear(by_value.pop(), self.mix[0].weight)
+        mixed_value = functional.linear(by_value.pop(), self.get_parameter("mix.0.weight"))
         mixed_position = self.mix[0](by_position.pop())
         for layer in self.convolutions:
-            taps = layer.weight.permute(2, 0, 1).flatten(0, 1)
+            taps = layer.get_parameter("weight").permute(2, 0, 1).flatten(0, 1)
             by_value.append(functional.linear(mixed_value, taps))
             by_position.append(functional.linear(mixed_position, taps))
         return list(zip(by_value, by_position, strict=True))
