@@ -10,7 +10,7 @@ from urllib.parse import quote
 import httpx
 import pyarrow as pa
 
-from flowsift.errors import InputError
+from flowsift.errors import InputError, check_uri
 from flowsift.storage import Location, PathLike, open_raw
 
 if TYPE_CHECKING:
@@ -45,10 +45,13 @@ class Client:
 
     def __init__(self, url: str, *, token: str | None = None, timeout_s: float = 300) -> None:
         token = token or os.environ.get(TOKEN_VARIABLE)
+        if not url.lower().startswith(("http://", "https://")):
+            raise InputError("a server's address starts with http:// or https://")
+        check_uri(url)
         try:
             address = httpx.URL(url)
         except httpx.InvalidURL as error:
-            raise InputError(f"{url}: {error}") from error
+            raise InputError(f"{url}: {error}") from None
         self._http = httpx.Client(
             base_url=address,
             headers={"Authorization": f"Bearer {token}"} if token else {},

@@ -1,15 +1,16 @@
 """Writes rows as CSV, Parquet or JSON lines, as they come."""
 
+import os
 import sys
 from collections.abc import Iterable
-from contextlib import nullcontext
+from contextlib import suppress
 from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from flowsift.arrays import factorize, pick
-from flowsift.errors import InputError
+from flowsift.errors import InputError, file_errors_named
 from flowsift.storage import STDIN, Location, PathLike
 
 FORMATS = ("csv", "parquet", "jsonl")
@@ -23,12 +24,35 @@ def write_rows(
 
     `columns` heads the output if there are no tables. Returns the count of rows.
     """
-    file = None if output is None or str(output) == STDIN else Location.of(output)
-    kind = file.base_name.rpartition(".")[2].lower() if file else "csv"
-    if kind not in FORMATS or (file and file.is_folder()):
-        raise InputError(f"{file}: an output is a file whose name ends in .csv, .parquet or .jsonl")
-    with file.create() if file else nullcontext(sys.stdout.buffer) as stream:
+    kind = _format_of(output)
+    if output is None or is_stdout(output):
+        with file_errors_named("standard output"):
+            rows = write_stream(tables, sys.stdout.buffer, kind, columns)
+            sys.stdout.flush()
+        return rows
+    with Location.of(output).create() as stream:
         return write_stream(tables, stream, kind, columns)
+
+
+def is_stdout(output: PathLike | None) -> bool:
+    """By any name, such as /dev/stdout or a link to it."""
+    if output is None or str(output) == STDIN:
+        return True
+    with suppress(OSError):
+        return os.path.samestat(os.stat(output), os.fstat(1))
+    return False
+
+
+def _format_of(output: PathLike | None) -> str:
+    if output is None or str(output) == STDIN:
+        return "csv"
+    file = Location.of(output)
+    kind = file.base_name.rpartition(".")[2].lower()
+    if kind in FORMATS and not file.is_folder():
+        return kind
+    if file.is_stream:
+        return "csv"
+    raise InputError(f"{file}: an output is a file whose name ends in .csv, .parquet or .jsonl")
 
 
 def write_stream(

@@ -5,22 +5,24 @@ import gzip
 import io
 import lzma
 import os
+import select
 import sys
 import uuid
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import IO, Any
 
 import pyarrow as pa
 import zstandard
 from pyarrow import fs
 
-from flowsift.errors import InputError
+from flowsift.errors import InputError, check_uri, file_errors_named
+from flowsift.interrupts import STDIN, interruptible, is_stream
+from flowsift.redaction import redact
 
 PathLike = str | os.PathLike[str]
-STDIN = "-"
 DECOMPRESSION_ERRORS = (gzip.BadGzipFile, zlib.error, lzma.LZMAError, zstandard.ZstdError)
 _DECOMPRESSORS: dict[bytes, Any] = {
     b"\x1f\x8b": gzip.open,
@@ -46,15 +48,15 @@ class Location:
             return target
         name = os.fspath(target)
         if "://" not in name:
-            return cls(fs.LocalFileSystem(), os.path.abspath(os.path.expanduser(name)), name)
+            return cls(
+                fs.LocalFileSystem(), os.path.abspath(os.path.expanduser(name)), redact(name)
+            )
+        check_uri(name)
         try:
             filesystem, path = fs.FileSystem.from_uri(name)
         except (pa.ArrowException, OSError) as error:
-            raise InputError(f"{name}: {error}") from error
-        # A URI may carry keys, which must not reach messages, rows or logs.
-        scheme, _, rest = name.partition("?")[0].partition("://")
-        host, slash, below = rest.partition("/")
-        return cls(filesystem, path.rstrip("/"), f"{scheme}://{host.split('@')[-1]}{slash}{below}")
+            raise InputError(f"{name}: {error}") from None  # the cause quotes the URI whole
+        return cls(filesystem, path.rstrip("/"), redact(name))
 
     def __str__(self) -> str:
         return self.name
@@ -74,8 +76,14 @@ class Location:
     def is_local(self) -> bool:
         return isinstance(self.filesystem, fs.LocalFileSystem)
 
+    @property
+    def is_stream(self) -> bool:
+        """A pipe, a device or an open descriptor, none of which may be replaced."""
+        is_descriptor = self.path.startswith(("/dev/fd/", "/dev/std", "/proc/self/fd/"))
+        return self.is_local and (is_descriptor or is_stream(self.path))
+
     def info(self) -> fs.FileInfo:
-        with self._named_errors():
+        with file_errors_named(self):
             return self.filesystem.get_file_info(self.path)
 
     def exists(self) -> bool:
@@ -86,13 +94,13 @@ class Location:
 
     def files(self) -> list[str]:
         """Every file at any depth below this folder, as sorted relative paths; none hidden."""
-        with self._named_errors():
+        with file_errors_named(self):
             found = self.filesystem.get_file_info(fs.FileSelector(self.path, recursive=True))
         below = (entry.path[len(self.path) :].lstrip("/") for entry in found if entry.is_file)
         return sorted(path for path in below if "/." not in f"/{path}")
 
     def open(self) -> io.BufferedReader:
-        with self._named_errors():
+        with file_errors_named(self):
             if self.is_local:  # pyarrow cannot open pipes
                 return open(self.path, "rb")
             return io.BufferedReader(self.filesystem.open_input_file(self.path))
@@ -103,17 +111,23 @@ class Location:
 
     @contextmanager
     def create(self) -> Iterator[IO[bytes]]:
-        """A stream whose bytes appear under this name only if the block succeeds."""
-        draft = self.parent / f".{self.base_name}.{uuid.uuid4().hex[:8]}.part"
-        try:
-            with self._named_errors():
-                if self.is_local:
-                    os.makedirs(self.parent.path, exist_ok=True)
-                stream = self.filesystem.open_output_stream(draft.path, compression=None)
-            with stream:
+        """A stream whose bytes appear under this name only if the block succeeds.
+
+        A link's target is what gets replaced, and a pipe or a device is written directly.
+        """
+        if self.is_stream:
+            with file_errors_named(self), open(self.path, "ab") as stream:
                 yield stream
-            with self._named_errors():
-                self.filesystem.move(draft.path, self.path)
+            return
+        target = replace(self, path=os.path.realpath(self.path)) if self.is_local else self
+        draft = target.parent / f".{target.base_name}.{uuid.uuid4().hex[:8]}.part"
+        try:
+            with file_errors_named(self):
+                if self.is_local:
+                    os.makedirs(target.parent.path, exist_ok=True)
+                with self.filesystem.open_output_stream(draft.path, compression=None) as stream:
+                    yield stream
+                self.filesystem.move(draft.path, target.path)
         finally:
             draft.remove()
 
@@ -128,14 +142,6 @@ class Location:
     def remove_folder(self) -> None:
         with suppress(OSError):
             self.filesystem.delete_dir(self.path)
-
-    @contextmanager
-    def _named_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            cause = os.strerror(error.errno) if error.errno else error
-            raise InputError(f"{self.name}: {cause}") from error
 
 
 @dataclass
@@ -177,10 +183,20 @@ class Input:
 def open_raw(source: PathLike | Location) -> Iterator[tuple[str, IO[bytes]]]:
     """The name and the bytes of a file, or of standard input for "-"."""
     if str(source) == STDIN:
-        yield STDIN, sys.stdin.buffer
+        with interruptible(0):
+            yield STDIN, sys.stdin.buffer
         return
     location = Location.of(source)
-    with location.open() as raw:
+    if not location.is_stream:
+        with location.open() as raw:
+            yield location.name, raw
+        return
+    # A named pipe's writer is awaited by `select`, not by `open`, so an interrupt can end the wait.
+    with file_errors_named(location):
+        descriptor = os.open(location.path, os.O_RDONLY | os.O_NONBLOCK)
+    os.set_blocking(descriptor, True)
+    with open(descriptor, "rb") as raw, interruptible(descriptor):
+        select.select([raw], [], [])
         yield location.name, raw
 
 

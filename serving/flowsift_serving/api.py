@@ -5,6 +5,7 @@ import logging
 import re
 import time
 from importlib.resources import files
+from typing import Any
 from urllib.parse import parse_qsl
 
 import orjson
@@ -41,10 +42,14 @@ log = logging.getLogger("ray.serve")
 
 class Api:
     def __init__(
-        self, config: ServerConfig, token_digest: str, remote_judge: RemoteJudge | None = None
+        self,
+        config: ServerConfig,
+        token_digest: str,
+        remote_judge: RemoteJudge | None = None,
+        shared_counters: Any = None,
     ) -> None:
         self.shelf, self._limits, self._digest = Shelf(config), config.limits, token_digest
-        self._metrics = Metrics(self.shelf)
+        self._metrics = Metrics(self.shelf, shared_counters)
         self._service = Service(config.limits, self._metrics, remote_judge)
         self._in_progress = self._held_bytes = 0
 
@@ -94,7 +99,7 @@ class Api:
             return await self._health()
         check_access(headers, scope["server"][0], self._digest)
         if path == "/metrics":
-            return Response(self._metrics.text(), media_type="text/plain; version=0.0.4")
+            return Response(await self._metrics.text(), media_type="text/plain; version=0.0.4")
         if not route:
             return _json(
                 {

@@ -11,6 +11,7 @@ import flowsift
 from flowsift.client import Client
 from flowsift.cluster.connection import connected
 from flowsift.config import home
+from flowsift.errors import InputError
 from flowsift.storage import PathLike
 from flowsift.workflows.train import train
 from flowsift_serving.launch import SERVE_ENVIRONMENT, running, server_config
@@ -29,10 +30,16 @@ _PARTS = {
 log = logging.getLogger("flowsift")
 
 
+def _folder(output: PathLike | None) -> Path:
+    if "://" in str(output):
+        raise InputError(f"{output}: the demo needs a local folder")
+    return Path(output or home() / "demo").absolute()
+
+
 def demo(output: PathLike | None = None) -> dict[str, Any]:
     """Train both methods on the sample, serve them, and classify a new capture with each."""
     os.environ.update(SERVE_ENVIRONMENT | dict(os.environ))  # Ray must start with it
-    folder, models = Path(output or home() / "demo").absolute(), {}
+    folder, models = _folder(output), {}
     with connected():
         for name, (source, description, _) in _PARTS.items():
             log.info("Training %s on %s", name, description)

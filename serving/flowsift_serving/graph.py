@@ -2,6 +2,8 @@
 
 together: one deployment holds the ingress, the selector and the experts.
 split:    ingress -> a selector for each model -> a deployment for each expert.
+
+Several replicas of the ingress share one more deployment, which holds the counters of `/metrics`.
 """
 
 import asyncio
@@ -25,6 +27,7 @@ from flowsift.storage import Location
 from flowsift.workflows.models import fetch
 from flowsift_serving.access import token_digest
 from flowsift_serving.api import Api
+from flowsift_serving.metrics import Counters
 from flowsift_serving.settings import ServerConfig
 from flowsift_serving.shelf import Edition
 
@@ -64,10 +67,14 @@ def application(config: ServerConfig) -> serve.Application:
         ray_actor_options={"num_cpus": 0},
         **_COMMON,
     )
+    counters = serve.deployment(
+        Counters, name="counters", ray_actor_options={"num_cpus": 0}, **_COMMON
+    )
     return ingress.bind(
         config,
         token_digest(os.environ.get(TOKEN_VARIABLE, "")),
         {name: each for name, each in selectors.items() if each},
+        counters.bind() if config.replicas > 1 else None,
     )
 
 
@@ -115,10 +122,12 @@ class _ToReplica:
 
 @serve.ingress(_ToReplica())
 class Ingress:
-    def __init__(self, config: ServerConfig, digest: str, selectors: dict[str, Any]) -> None:
+    def __init__(
+        self, config: ServerConfig, digest: str, selectors: dict[str, Any], counters: Any
+    ) -> None:
         os.environ.pop("OMP_NUM_THREADS", None)  # Ray sets 1 for a replica that reserves no CPU
         self._selectors = selectors
-        self.api = Api(config, digest, self._judge if selectors else None)
+        self.api = Api(config, digest, self._judge if selectors else None, counters)
         self.api.shelf.watch()
 
     async def _judge(self, edition: Edition, sessions: Sessions) -> Verdicts:

@@ -1,95 +1,129 @@
 """What `/metrics` reports, in Prometheus's format."""
 
-from bisect import bisect_left
-from collections import Counter, defaultdict
-from collections.abc import Iterator
-from itertools import accumulate
+import asyncio
+import collections
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
-from prometheus_client.core import (
-    CounterMetricFamily,
-    GaugeMetricFamily,
-    HistogramMetricFamily,
-    Metric,
-)
+import prometheus_client
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
 from flowsift.model import SessionModel, Verdicts
 from flowsift_serving.shelf import Edition, Shelf
 
 _BOUNDS_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
+_SEND_AFTER_S = 0.1  # a replica gathers events this long, so that no request waits for a hop
+
+
+@dataclass(slots=True)
+class Answered:
+    model: str
+    status: int
+    seconds: float
+
+
+@dataclass(slots=True)
+class Judged:
+    model: str
+    labels: dict[str, int]
+    experts: dict[str, int]
+    unknown: int
+
+
+class Counters:
+    """A server's counts. There is one of these, however many replicas answer requests."""
+
+    def __init__(self) -> None:
+        prometheus_client.disable_created_metrics()
+        self._registry = CollectorRegistry()
+
+        def metric(kind: Any, name: str, meaning: str, *labels: str, **options: Any) -> Any:
+            return kind(
+                f"flowsift_{name}", meaning, ["model", *labels], registry=self._registry, **options
+            )
+
+        self._requests = metric(Counter, "requests", "Requests to classify", "status")
+        self._seconds = metric(Histogram, "request_seconds", "Time to answer", buckets=_BOUNDS_S)
+        self._rows = metric(Counter, "rows", "Rows judged, by label", "label")
+        self._expert_rows = metric(Counter, "expert_rows", "Rows judged, by expert", "expert")
+        self._unknown = metric(Counter, "unknown_rows", "Rows flagged unknown")
+        self._share = metric(Gauge, "unknown_share", "Share of all rows flagged unknown")
+        self._stale = metric(Gauge, "model_stale", "1 if a newer version was refused", "version")
+
+    def add(self, *events: Answered | Judged) -> None:
+        for event in events:
+            if isinstance(event, Answered):
+                self._requests.labels(event.model, event.status).inc()
+                self._seconds.labels(event.model).observe(event.seconds)
+                continue
+            for label, count in event.labels.items():
+                self._rows.labels(event.model, label).inc(count)
+            for expert, count in event.experts.items():
+                self._expert_rows.labels(event.model, expert).inc(count)
+            self._unknown.labels(event.model).inc(event.unknown)
+
+    def text(self, versions: dict[str, str], refused: set[str]) -> bytes:
+        rows, unknown = _totals(self._rows), _totals(self._unknown)
+        self._stale.clear()
+        for model, version in versions.items():
+            self._unknown.labels(model)  # shown from zero on
+            self._share.labels(model).set(unknown[model] / max(rows[model], 1))
+            self._stale.labels(model, version).set(model in refused)
+        return generate_latest(self._registry)
 
 
 class Metrics:
-    """Plain counters, touched only by the event loop, and so without the library's locks."""
+    """One replica's way to the counters: its own, or a handle to those that replicas share."""
 
-    def __init__(self, shelf: Shelf) -> None:
+    def __init__(self, shelf: Shelf, shared: Any = None) -> None:
         self._shelf = shelf
-        self._requests: Counter[tuple[str, str]] = Counter()
-        self._latencies: dict[str, list[int]] = defaultdict(lambda: [0] * (len(_BOUNDS_S) + 1))
-        self._seconds: dict[str, float] = defaultdict(float)
-        self._labels: Counter[tuple[str, str]] = Counter()
-        self._experts: Counter[tuple[str, str]] = Counter()
-        self._unknown: Counter[str] = Counter()
-        self._registry = CollectorRegistry()
-        self._registry.register(self)  # type: ignore[arg-type]
-        ProcessCollector(registry=self._registry)
+        self._shared = shared
+        self._own = Counters()
+        self._unsent: list[Answered | Judged] = []
 
     def count_request(self, model: str, status: int, seconds: float) -> None:
-        self._requests[model, str(status)] += 1
-        self._latencies[model][bisect_left(_BOUNDS_S, seconds)] += 1
-        self._seconds[model] += seconds
+        self._count(Answered(model, status, seconds))
 
     def count_rows(self, edition: Edition, verdicts: Verdicts) -> None:
         model = edition.model
-        tallies = [(self._labels, model.classes, verdicts.labels)]
-        if isinstance(model, SessionModel):
-            tallies.append(
-                (self._experts, [route.name for route in model.ensemble.routes], verdicts.expert)
-            )
-        for counter, names, places in tallies:
-            for name, count in zip(names, np.bincount(places + 1).tolist()[1:], strict=False):
-                if count:
-                    counter[edition.name, name] += count
-        self._unknown[edition.name] += int(np.count_nonzero(verdicts.unknown))
+        routes = model.ensemble.routes if isinstance(model, SessionModel) else []
+        labels = _counts(model.classes, verdicts.labels)
+        experts = _counts([route.name for route in routes], verdicts.expert)
+        self._count(Judged(edition.name, labels, experts, int(np.count_nonzero(verdicts.unknown))))
 
-    def text(self) -> bytes:
-        return generate_latest(self._registry)
+    async def text(self) -> bytes:
+        versions = {name: each.model.version for name, each in self._shelf.editions.items()}
+        refused = set(self._shelf.refused)
+        if self._shared is None:
+            # A process's figures would jump to and fro if replicas took turns to give them.
+            process = generate_latest(prometheus_client.PROCESS_COLLECTOR)
+            return self._own.text(versions, refused) + process
+        await asyncio.sleep(3 * _SEND_AFTER_S)  # for what every replica has answered until now
+        return await self._shared.text.remote(versions, refused)
 
-    def collect(self) -> Iterator[Metric]:
-        for name, meaning, second, counter in (
-            ("requests", "Requests to classify", "status", self._requests),
-            ("rows", "Rows judged, by label", "label", self._labels),
-            ("expert_rows", "Rows judged, by expert", "expert", self._experts),
-        ):
-            family = CounterMetricFamily(f"flowsift_{name}", meaning, labels=["model", second])
-            for labels, count in counter.items():
-                family.add_metric(labels, count)
-            yield family
-        latency = HistogramMetricFamily(
-            "flowsift_request_seconds", "Time to answer", labels=["model"]
-        )
-        for model, counts in self._latencies.items():
-            latency.add_metric(
-                [model],
-                list(zip([*map(str, _BOUNDS_S), "+Inf"], accumulate(counts), strict=True)),
-                self._seconds[model],
-            )
-        unknown = CounterMetricFamily(
-            "flowsift_unknown_rows", "Rows flagged unknown", labels=["model"]
-        )
-        share = GaugeMetricFamily(
-            "flowsift_unknown_share", "Share of all rows flagged unknown", labels=["model"]
-        )
-        stale = GaugeMetricFamily(
-            "flowsift_model_stale", "1 if a newer version was refused", labels=["model", "version"]
-        )
-        for name, edition in self._shelf.editions.items():
-            unknown.add_metric([name], self._unknown[name])
-            share.add_metric(
-                [name],
-                self._unknown[name]
-                / max(sum(count for (model, _), count in self._labels.items() if model == name), 1),
-            )
-            stale.add_metric([name, edition.model.version], name in self._shelf.refused)
-        yield from (latency, unknown, share, stale)
+    def _count(self, event: Answered | Judged) -> None:
+        if self._shared is None:
+            self._own.add(event)
+            return
+        if not self._unsent:
+            asyncio.get_running_loop().call_later(_SEND_AFTER_S, self._send)
+        self._unsent.append(event)
+
+    def _send(self) -> None:
+        events, self._unsent = self._unsent, []
+        self._shared.add.remote(*events)
+
+
+def _counts(names: list[str], places: np.ndarray) -> dict[str, int]:
+    counts = np.bincount(places + 1).tolist()[1:]
+    return {name: count for name, count in zip(names, counts, strict=False) if count}
+
+
+def _totals(counter: Counter) -> dict[str, float]:
+    """By model."""
+    totals: dict[str, float] = collections.defaultdict(float)
+    for family in counter.collect():
+        for sample in family.samples:
+            totals[sample.labels["model"]] += sample.value
+    return totals

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from flowsift.config import home
-from flowsift.errors import InputError
+from flowsift.errors import InputError, cause_of
 from flowsift.model import Model
 from flowsift.model_folder import Packed, warm_up
 from flowsift.storage import Location
@@ -68,9 +68,10 @@ class Shelf:
                 _keep_spare(edition, source)
             self.refused.pop(name, None)
         except Exception as error:  # whatever is wrong with the new version, the old one serves on
-            if self.refused.get(name) != str(error):
-                log.warning("%s keeps its version: %s", name, error)
-            self.refused[name] = str(error)
+            cause = cause_of(error)
+            if self.refused.get(name) != cause:
+                log.warning("%s keeps its version: %s", name, cause)
+            self.refused[name] = cause
 
 
 def _spare(source: str) -> Location:

@@ -8,6 +8,7 @@ import shutil
 import socket
 import subprocess
 import threading
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from urllib.parse import urlsplit
@@ -17,6 +18,7 @@ import pandas as pd
 import psutil
 import pyarrow as pa
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
 import flowsift
 from flowsift.client import ARROW, ServerError
@@ -266,6 +268,26 @@ def test_metrics_and_the_api_description(server):
         server.http.get("/v1/models/apps/classify").status_code == 405
         and server.http.get("/static/../api.py").status_code == 404
     )
+
+
+def test_two_replicas_share_their_counts_even_when_one_dies(serve, ddos):
+    def counted(server):
+        families = text_string_to_metric_families(server.http.get("/metrics").text)
+        totals = Counter()
+        for sample in (sample for each in families for sample in each.samples):
+            totals[sample.name] += sample.value
+        names = ("requests_total", "request_seconds_count", "rows_total")
+        return [totals[f"flowsift_{name}"] for name in names]
+
+    with serve(ddos["model"], "-s", "replicas=2") as server, ThreadPoolExecutor(8) as pool:
+        replicas = [each for each in family(server.pid) if "ingress" in " ".join(each.cmdline())]
+        assert len(replicas) == 2
+        for sent in (40, 80):
+            list(pool.map(lambda _: post(server, "ddos", RECORDS[:3]), range(40)))
+            assert list(pool.map(counted, [server] * 8)) == [[sent, sent, 3 * sent]] * 8
+        replicas[0].kill()
+        wait_for(lambda: not replicas[0].is_running() and answers(f"{server.url}/metrics"))
+        assert counted(server) == [80, 80, 240]
 
 
 def test_web_pages_from_elsewhere_are_refused(server):

@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import pandas as pd
@@ -129,3 +130,23 @@ def test_et_bert_needs_a_checkpoint_and_loads_the_published_layout(ray, tmp_path
     torch.save(weights, tmp_path / "model.bin")
     with pytest.raises(InputError, match="lacks 1 weights"):
         flowsift.compare(SAMPLE / "apps", tmp_path / "out", models=["et-bert"], bert=tmp_path)
+
+
+def test_a_method_or_a_report_that_fails_costs_only_itself(ray, tmp_path, monkeypatch):
+    from flowsift.cluster import contest
+
+    def compete(contestant, *others):
+        from flowsift.cluster.contest import _compete
+
+        if contestant.name == "xgboost":
+            raise MemoryError
+        return _compete(contestant, *others)
+
+    monkeypatch.setattr(contest, "_compete", compete)
+    monkeypatch.setattr("flowsift.workflows.compare.render", None)
+    flowsift.compare(
+        SAMPLE / "flows.csv.xz", tmp_path, models=["xgboost", "default"], settings=QUICK_ELM
+    )
+    stored = json.loads((tmp_path / "comparison.json").read_text())
+    assert [row["model"] for row in stored["rows"]] == ["default"] and stored["report"] is None
+    assert stored["failures"][0] == "xgboost failed: MemoryError" and len(stored["failures"]) == 2

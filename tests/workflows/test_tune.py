@@ -5,6 +5,8 @@ import pytest
 
 import flowsift
 from flowsift import tracking
+from flowsift.cli import train
+from flowsift.cluster.connection import connected
 from flowsift.config import Config
 from flowsift.errors import InputError
 from flowsift.learning import Runtime
@@ -122,3 +124,42 @@ def test_a_bad_space_is_refused(tmp_path, text, message):
     (tmp_path / "s.yaml").write_text(f"parameters: {{{text}}}")
     with pytest.raises(InputError, match=message):
         Space.load(str(tmp_path / "s.yaml"), Config(method="elm"))
+
+
+def test_a_search_that_goes_on_changes_no_stored_model_and_keeps_no_secret(tmp_path, home):
+    (tmp_path / "rules.csv").write_text("file,label\n*ssh*,ssh\n*,other\n")
+    (tmp_path / "space.yaml").write_text(
+        "sampler: grid\nparameters:\n  ensemble.experts: {choices: [[sizes], [ngrams]]}\n"
+        f"  data.labels: {{choices: ['file://{tmp_path}/rules.csv?token=SECRET']}}"
+    )
+    folder = tmp_path / "search"
+    options = {
+        "space": tmp_path / "space.yaml",
+        "config": "fast",
+        "settings": [f"data.labels=file://{tmp_path}/rules.csv?token=SECRET", "ensemble.epochs=1"],
+    }
+    with connected():
+        first = flowsift.tune(SAMPLE / "apps", folder, trials=2, choose=1, **options)
+        version = flowsift.register(folder, "searched")["uri"]
+        uris = version, f"runs:/{first['run_id']}/model"
+        weights = tracking.fetch_model(version).weights
+        # As a search from before secrets were left out.
+        manifest = (folder / "search.json").read_text()
+        (folder / "search.json").write_text(manifest.replace("rules.csv", "rules.csv?token=SECRET"))
+        second = flowsift.tune(SAMPLE / "apps", folder, trials=3, choose=2, **options)
+
+    assert [tracking.fetch_model(uri).weights for uri in uris] == [weights, weights]
+    assert tracking.fetch_model(f"runs:/{second['run_id']}/model").weights != weights
+    for result in (first, second):
+        history = tracking._store()[0].get_metric_history(result["run_id"], "accuracy")
+        assert [point.value for point in history] == [result["accuracy"]] and not result["failures"]
+    assert len(mlflow_runs(f"tags.`mlflow.parentRunId` = '{second['run_id']}'")) == 3
+
+    (note,), (run,) = second["retest"], mlflow_runs(f"attributes.run_id = '{second['run_id']}'")
+    assert (first["test_scorings"], second["test_scorings"], second["resumed"]) == (1, 2, 2)
+    assert note in train.describe(second) and note in (folder / "report.html").read_text()
+    assert note in run.data.tags["mlflow.note.content"]
+
+    stored = [path for path in (*folder.rglob("*"), *home.rglob("*")) if path.is_file()]
+    assert not [path for path in stored if b"token=SECRET" in path.read_bytes()]
+    assert "SECRET" not in json.dumps(second)

@@ -3,6 +3,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from flowsift.cli import options, printing
+from flowsift.interrupts import ending_streams
 
 _SHOWN = 10
 
@@ -25,11 +26,11 @@ def classify(
     as_json: options.Json = False,
 ) -> None:
     """Label every session or row."""
-    from flowsift.workflows.classify import stream_labels
+    with ending_streams(inputs):
+        from flowsift.workflows.classify import stream_labels
 
-    printing.show_rows(
-        stream_labels(model, inputs, explain, server, settings or ()), output, as_json, _describe
-    )
+        stream = stream_labels(model, inputs, explain, server, settings or ())
+        printing.show_rows(stream, output, as_json, _describe)
 
 
 def _describe(result: printing.Result) -> list[str]:

@@ -58,6 +58,7 @@ def compare(
 def _describe(result: printing.Result) -> list[str]:
     return [
         *printing.scores({row["model"]: row for row in result["rows"]}),
+        *result["retest"],
         f"Split: {result['split']}",
-        f"Report: {result['report']}",
+        *printing.report(result),
     ]

@@ -29,6 +29,7 @@ def _describe(result: printing.Result) -> list[str]:
             "",
             f"{name}: {part['trained_on']}",
             *printing.scores({"flowsift": part, "xgboost": part["xgboost"]}),
+            *part["failures"],
         ]
         lines += printing.counts(f"Over HTTP, {part['posted']}", part["labels"])
     return [

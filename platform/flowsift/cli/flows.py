@@ -1,4 +1,5 @@
 from flowsift.cli import options, printing
+from flowsift.interrupts import ending_streams
 
 
 def flows(
@@ -12,8 +13,8 @@ def flows(
     They are the corrected meter's. For the original's, set data.dialect to
     cicids2017, ids2018 or ddos2019.
     """
-    from flowsift.workflows.listing import stream_flows
+    with ending_streams(captures):
+        from flowsift.workflows.listing import stream_flows
 
-    printing.show_rows(
-        stream_flows(captures, None, settings or ()), output, as_json, printing.packets
-    )
+        stream = stream_flows(captures, None, settings or ())
+        printing.show_rows(stream, output, as_json, printing.packets)

@@ -24,7 +24,8 @@ from flowsift.cli import (
     ui,
 )
 from flowsift.cli.printing import printable
-from flowsift.errors import InputError
+from flowsift.errors import InputError, cause_of
+from flowsift.redaction import redact
 
 BAD_INPUT = 2
 
@@ -52,6 +53,9 @@ for command in (
 
 
 def main(arguments: list[str] | None = None) -> None:
+    # Logs, usage errors and other libraries' tracebacks all leave by this one stream.
+    write = sys.stderr.write
+    sys.stderr.write = lambda text: write(redact(text))  # type: ignore[method-assign, assignment]
     log = logging.getLogger("flowsift")
     log.addHandler(logging.StreamHandler(sys.stderr))
     log.setLevel(logging.INFO)
@@ -65,8 +69,10 @@ def main(arguments: list[str] | None = None) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as after Ctrl-C
     try:
         app(arguments, prog_name="flowsift")
-    except InputError as error:
-        print(f"flowsift: {printable(str(error))}", file=sys.stderr)
-        sys.exit(BAD_INPUT)
-    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+    except (InputError, OSError) as error:
+        # What standard output could not take would be tried again, and fail, as Python exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):  # a reader such as `head` has seen enough
+            message = str(error) if isinstance(error, InputError) else cause_of(error)
+            print(f"flowsift: {printable(message)}", file=sys.stderr)
+            sys.exit(BAD_INPUT)

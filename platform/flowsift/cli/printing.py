@@ -5,6 +5,10 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from flowsift.errors import file_errors_named
+from flowsift.interrupts import until_interrupted
+from flowsift.redaction import redact
+
 if TYPE_CHECKING:
     from flowsift.workflows.results import Stream
 
@@ -20,30 +24,22 @@ def printable(text: str) -> str:
 
 
 def show(result: Result, as_json: bool, describe: Describe, *, aside: bool = False) -> None:
-    if as_json:
-        print(json.dumps(result), flush=True)
-    else:
-        print(
-            "\n".join(map(printable, describe(result))),
-            file=sys.stderr if aside else sys.stdout,
-            flush=True,
-        )
+    text = json.dumps(result) if as_json else "\n".join(map(printable, describe(result)))
+    with file_errors_named("standard output"):
+        print(text, file=sys.stderr if aside else sys.stdout, flush=True)
 
 
 def show_rows(stream: "Stream", output: str | None, as_json: bool, describe: Describe) -> None:
     """Standard output holds the rows if no file does; with `--json`, under `records`."""
-    if as_json and output in (None, "-"):
-        from flowsift.output import records
+    from flowsift.output import is_stdout, records
 
+    stream.tables = until_interrupted(stream.tables)
+    on_stdout = is_stdout(output)
+    if as_json and on_stdout:
         rows = [row for table in stream.tables for row in records(table)]
         show({"rows": len(rows), **stream.summary(), "records": rows}, True, describe)
     else:
-        show(
-            stream.write(output) | {"output": output},
-            as_json,
-            describe,
-            aside=output in (None, "-"),
-        )
+        show(stream.write(output) | {"output": redact(output)}, as_json, describe, aside=on_stdout)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
@@ -71,8 +67,14 @@ def scores(rows: Mapping[str, Result]) -> list[str]:
     cells = [
         (name, f"{row['accuracy']:.2%}", f"{row['macro_f1']:.3f}", f"{row['us_per_row']:,.2f}")
         for name, row in rows.items()
+        if row and row["accuracy"] is not None
     ]
-    return table(("Model", "Accuracy", "Macro F1", "µs a row"), cells)
+    return table(("Model", "Accuracy", "Macro F1", "µs a row"), cells) if cells else []
+
+
+def report(result: Result) -> list[str]:
+    """Where the report is, and the steps that failed."""
+    return [f"Report: {result['report'] or 'none'}", *result["failures"]]
 
 
 def packets(result: Result) -> list[str]:

@@ -1,4 +1,5 @@
 from flowsift.cli import options, printing
+from flowsift.interrupts import ending_streams
 
 
 def sessions(
@@ -9,8 +10,8 @@ def sessions(
     as_json: options.Json = False,
 ) -> None:
     """List each two-way TCP or UDP session."""
-    from flowsift.workflows.listing import stream_sessions
+    with ending_streams(captures):
+        from flowsift.workflows.listing import stream_sessions
 
-    printing.show_rows(
-        stream_sessions(captures, config, settings or ()), output, as_json, printing.packets
-    )
+        stream = stream_sessions(captures, config, settings or ())
+        printing.show_rows(stream, output, as_json, printing.packets)

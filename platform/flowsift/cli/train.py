@@ -26,20 +26,17 @@ def train(
 
 
 def describe(result: printing.Result) -> list[str]:
-    tested = (
-        printing.scores({"flowsift": result, "xgboost": result["xgboost"]})
-        if result["xgboost"]
-        else []
-    )
+    run = f"MLflow run {result['run_id']}" if result["run_id"] else "not tracked"
     return [
-        *tested,
+        *printing.scores({"flowsift": result, "xgboost": result["xgboost"]}),
+        *result["retest"],
         *printing.counts("Rows", result["rows"]),
         f"Split: {result['split']}",
         *printing.counts("Dropped", result["dropped"]),
         *(f"Audit: {finding}" for finding in result["audit"]),
         (
             f"Model: {result['model']} ({len(result['classes'])} classes, {result['seconds']:.0f}"
-            f" s, MLflow run {result['run_id']})"
+            f" s, {run})"
         ),
-        f"Report: {result['report']}",
+        *printing.report(result),
     ]

@@ -9,11 +9,12 @@ import torch
 
 from flowsift.cluster.connection import Capacity
 from flowsift.cluster.swarm import device
-from flowsift.cluster.tasks import as_finished
+from flowsift.cluster.tasks import fetch
 from flowsift.config import ClusterConfig
 from flowsift.data.partition import Partition
 from flowsift.elm.fitness import Scorer
 from flowsift.ensemble.fitting import run_here
+from flowsift.errors import InputError
 from flowsift.evaluation.contestants import COMBINERS, NETWORKS, Contestant, Entry, compete
 from flowsift.learning import Runtime
 
@@ -23,8 +24,11 @@ def run_contest(
     split: Callable[[int], Partition],
     splits: int,
     config: ClusterConfig,
-) -> Iterator[tuple[str, int, Entry]]:
-    """Each contestant's name, split and entry, as they finish. Combiners need all of `NETWORKS`."""
+) -> Iterator[tuple[str, int, Entry | Exception]]:
+    """Each contestant's name, split and entry or failure, as they finish.
+
+    Combiners need all of `NETWORKS`.
+    """
     task = ray.remote(
         num_cpus=1, num_gpus=Capacity.now().gpus_each(config, 1), max_retries=config.retries
     )(_compete)
@@ -37,8 +41,20 @@ def run_contest(
                 else []
             )
             references[contestant.name, number] = task.remote(contestant, stored, number, *networks)
-    for (name, number), entry in as_finished(references):
-        yield name, number, entry if number == 0 else replace(entry, model=None)
+    waiting = {references.pop(key): key for key in list(references)}
+    try:
+        while waiting:
+            (ready,), _ = ray.wait(list(waiting))
+            name, number = waiting.pop(ready)
+            try:
+                entry = fetch(ready)
+            except (InputError, ray.exceptions.RayError) as error:
+                yield name, number, getattr(error, "cause", None) or error
+            else:
+                yield name, number, entry if number == 0 else replace(entry, model=None)
+    finally:
+        for reference in waiting if ray.is_initialized() else ():
+            ray.cancel(reference)
 
 
 def _compete(

@@ -25,6 +25,7 @@ from flowsift.cluster.swarm import device, task_scorer
 from flowsift.config import Config
 from flowsift.elm.fitness import Scorer
 from flowsift.ensemble.fitting import run_here
+from flowsift.errors import InputError
 from flowsift.learning import Runtime
 from flowsift.search.record import Record
 from flowsift.search.study import build_study, objectives, tell
@@ -63,6 +64,7 @@ def run_trials(
     trainable = tune.with_resources(
         tune.with_parameters(_Trials, bench=bench, tasks=tasks), {"cpu": 1, "gpu": gpus}
     )
+    searcher = _Searcher(record, bench.config, numbers, fixed, deadline, on_trial)
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
     with (
         tempfile.TemporaryDirectory() as scratch,
@@ -72,7 +74,7 @@ def run_trials(
         tune.Tuner(
             trainable,
             tune_config=tune.TuneConfig(
-                search_alg=_Searcher(record, bench.config, numbers, fixed, deadline, on_trial),
+                search_alg=searcher,
                 num_samples=-1,  # the searcher says when to stop
                 max_concurrent_trials=together,
                 reuse_actors=True,
@@ -83,6 +85,8 @@ def run_trials(
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             ),
         ).fit()
+    if searcher.failure:
+        raise searcher.failure
 
 
 class _Searcher(OptunaSearch):
@@ -122,6 +126,7 @@ class _Searcher(OptunaSearch):
         )
         self._running: dict[str, Trial] = {}
         self._suggested: set[str] = set()  # the trials that Optuna chose
+        self.failure: InputError | None = None  # Tune would bury it in tracebacks
         self._again: list[Trial] = []
         self._deaths, self._retries = Counter[int](), config.cluster.retries
 
@@ -139,7 +144,7 @@ class _Searcher(OptunaSearch):
 
     def _new(self, trial_id: str) -> Trial | None:
         number = next(self._numbers, None)
-        if number is None or (number and time.time() > self._deadline):
+        if number is None or self.failure or (number and time.time() > self._deadline):
             return None
         if number < len(self._fixed):
             return Trial(number, self._fixed[number])
@@ -167,8 +172,11 @@ class _Searcher(OptunaSearch):
         if not report and self._deaths[trial.number] <= self._retries:
             self._again.append(Trial(trial.number, trial.settings))
         else:
-            self._record.add(trial)
-            self._on_trial(trial)
+            try:
+                self._record.add(trial)
+                self._on_trial(trial)
+            except InputError as error:
+                self.failure = error
 
     def save(self, checkpoint_path: str) -> None:
         raise NotImplementedError  # Tune's way of being told not to

@@ -8,6 +8,7 @@ import numpy as np
 
 from flowsift.errors import InputError
 from flowsift.folders import damage_reported, manifest_of, read_manifest, write_manifest
+from flowsift.redaction import redact
 from flowsift.search.space import Space
 from flowsift.search.trial import Trial
 from flowsift.storage import Location
@@ -18,6 +19,8 @@ _SURVIVING_SHARE = 0.75
 
 @dataclass
 class Record:
+    """It holds no URI's secrets, on disk or in memory. `Workbench` puts them back."""
+
     folder: Location
     id: str
     space: Space
@@ -28,11 +31,13 @@ class Record:
         manifest = read_manifest(folder, "search")
         with damage_reported(folder, "search"):
             names = (folder / "trials").files() if (folder / "trials").exists() else []
-            trials = [Trial(**json.loads((folder / "trials" / name).read())) for name in names]
+            trials = [
+                Trial(**redact(json.loads((folder / "trials" / name).read()))) for name in names
+            ]
             return cls(
                 folder,
                 manifest["id"],
-                Space(**manifest["space"]),
+                Space(**redact(manifest["space"])),
                 {trial.number: trial for trial in trials},
             )
 
@@ -41,12 +46,13 @@ class Record:
         cls, folder: Location, new_id: str, space: Space, data: str, settings: dict[str, Any]
     ) -> "Record":
         """`data` is a fingerprint, and `settings` those that the trials start from."""
-        described = {"data": data, "space": space.model_dump(), "settings": settings}
+        described = redact({"data": data, "space": space.model_dump(), "settings": settings})
         if not manifest_of(folder, "search").exists():
             if (folder / "trials").exists():
                 raise InputError(f"{folder}: it holds trials, but no search.json to say of what")
             write_manifest(folder, "search", {"id": new_id} | described)
-        stored = read_manifest(folder, "search")
+        as_written = read_manifest(folder, "search")
+        stored = redact(as_written)
         with damage_reported(folder, "search"):
             changed = [
                 f"the {part} has changed"
@@ -56,14 +62,19 @@ class Record:
             changed += [
                 f"{name} was {value!r}"
                 for name, value in stored["settings"].items()
-                if settings.get(name, value) != value
+                if described["settings"].get(name, value) != value
             ]
         if changed:
             raise InputError(
                 f"{folder}: this search cannot go on, because {changed[0]}. Give a new one its own"
                 " folder."
             )
-        return cls.open(folder)
+        record = cls.open(folder)
+        if stored != as_written:  # an earlier version stored secrets
+            for trial in list(record.trials.values()):
+                record.add(trial)
+            write_manifest(folder, "search", stored)
+        return record
 
     def add(self, trial: Trial) -> None:
         (self.folder / "trials" / f"{trial.number:05}.json").write(

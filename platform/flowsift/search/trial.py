@@ -11,6 +11,7 @@ from flowsift.data.partition import Partition
 from flowsift.errors import InputError
 from flowsift.evaluation.metrics import timed
 from flowsift.learning import Runtime, learn
+from flowsift.redaction import redact
 
 _RUNG_SHARE, _LATEST_RUNG = 3, 9  # a trial is judged a third of the way in, or at this step
 
@@ -40,7 +41,18 @@ class Workbench:
     config: Config
     parts: Partition
     reload: Callable[[Config], Partition]  # for a trial that changes how rows are read
+    choices: dict[str, list[Any]] = field(default_factory=dict)  # by setting, secrets and all
     memo: dict[Any, Any] = field(default_factory=dict)
+
+    def configured(self, settings: dict[str, Any]) -> Config:
+        """The config for a trial's settings, whose URIs get their secrets back."""
+        whole = {
+            name: choice
+            for name, value in settings.items()
+            for choice in self.choices.get(name, ())
+            if redact(choice) == value != choice
+        }
+        return self.config.updated(settings | whole)
 
     def run(
         self, number: int, settings: dict[str, Any], prune_above: float | None, runtime: Runtime
@@ -60,7 +72,7 @@ class Workbench:
                     raise _Pruned
 
         try:
-            config = self.config.updated(settings | {"elm.refit": False})  # it changes no score
+            config = self.configured(settings | {"elm.refit": False})  # it changes no score
             parts, memo = (
                 (self.parts, self.memo)
                 if config.reads_like(self.config)

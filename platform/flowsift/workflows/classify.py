@@ -15,6 +15,7 @@ from flowsift.data.reading import SESSION_COLUMNS, read_file
 from flowsift.data.sources import Sources, find_files
 from flowsift.errors import InputError
 from flowsift.evaluation.summary import Summary
+from flowsift.interrupts import until_interrupted
 from flowsift.model import NUMERIC_IDENTIFIERS, Model, Prepared, Verdicts
 from flowsift.output import conform
 from flowsift.prefetch import prefetched
@@ -78,7 +79,7 @@ def stream_labels(
         is_mixed = len(files) > 1 or files[0].kind == "dataset"
 
     def finished() -> Iterator[pa.Table]:
-        for rows in parts:
+        for rows in until_interrupted(parts):  # before `settled`, which holds rows back
             prepared = loaded.prepare(rows)
             table = finish(loaded, prepared, loaded.judge(prepared.inputs), explain)
             summary.add_volumes(table, _volumes(rows.table))

@@ -6,18 +6,17 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from flowsift import tracking
 from flowsift.cluster import connection
 from flowsift.config import ConfigSource, Method, Overrides, load_config
 from flowsift.data.labelled import Census
-from flowsift.data.partition import REPEAT, Partition, around, grouping_of
+from flowsift.data.partition import Partition, around, grouping_of
 from flowsift.data.sources import Sources, describe
 from flowsift.data.splits import fold_numbers
 from flowsift.errors import InputError
-from flowsift.evaluation.audit import audit
+from flowsift.evaluation.audit import Audit
 from flowsift.evaluation.contestants import (
     COMBINERS,
     NETWORKS,
@@ -33,7 +32,14 @@ from flowsift.learning import check_settings
 from flowsift.progress import bar
 from flowsift.storage import Location, PathLike
 from flowsift.workflows.loading import NO_TEST, Loaded, load
-from flowsift.workflows.train import REPORT, data_parameters
+from flowsift.workflows.train import (
+    REPORT,
+    audited,
+    data_parameters,
+    data_sections,
+    retest_notes,
+    store_report,
+)
 
 
 def compare(
@@ -96,34 +102,59 @@ def compare(
                 folds * repeats,
                 chosen.cluster,
             ):
-                entries[name][number] = entry
+                if isinstance(entry, Exception):
+                    run.setbacks.note(name, entry)
+                else:
+                    entries[name][number] = entry
                 advance(name)
-        ordered = {name: [entry for _, entry in sorted(entries[name].items())] for name in names}
+        ordered = {
+            name: [entry for _, entry in sorted(entries[name].items())]
+            for name in names
+            if len(entries[name]) == folds * repeats
+        }
+        if not ordered:
+            raise InputError(f"{names[0]}: {run.setbacks.causes[names[0]]}")
         rows = standings(
             {name: [entry.outcome for entry in own] for name, own in ordered.items()}, folds
         )
-        for contestant, row in zip(shown, rows, strict=True):
-            with tracking.start_run(contestant.name, parent=run) as child:
-                child.log_parameters(
-                    tracking.flat_parameters(contestant.config) | {"model": contestant.name}
-                )
+        tested = first.test if first.test and folds == 1 else loaded.data
+        scorings = (run.claim_test_set(tested.fingerprint()) or 0) + 1
+        run.log_metrics({"test_scorings": scorings})
+        result: dict[str, Any] = {
+            "rows": rows,
+            "split": rule,
+            "test_scorings": scorings,
+            "retest": retest_notes(scorings),
+            "run_id": run.id,
+            "report": None,
+        }
+        _store(result, folder)
+        (folder / REPORT).remove()  # an earlier comparison's
+
+        configs = {contestant.name: contestant.config for contestant in shown}
+        for row in rows:
+            with tracking.start_run(name := row["model"], parent=run) as child:
+                child.log_parameters(tracking.flat_parameters(configs[name]) | {"model": name})
                 child.log_metrics(row)
-        report = _report(
-            f"Comparison on {describe(sources)}", loaded, first, rule, rows, ordered, bert
-        )
-        run.log_text(REPORT, report)
-    result: dict[str, Any] = {
-        "rows": rows,
-        "split": rule,
-        "run_id": run.id,
-        "report": (folder / REPORT).name,
-        "seconds": round(time.perf_counter() - started, 2),
-    }
-    (folder / "comparison.json").write(json.dumps(result, indent=1).encode())
-    (folder / REPORT).write(report.encode())
+        found = audited(loaded, run.setbacks)
+        with run.setbacks.tolerated("The report"):
+            verdict, sections = _report(loaded, first, rule, rows, ordered, bert, found)
+            findings = found.findings if found else []
+            warnings = result["retest"] + findings + run.setbacks.messages()
+            report = render(f"Comparison on {describe(sources)}", verdict, warnings, sections)
+            result["report"] = store_report(report, folder, run)
+        run.log_notes(result["retest"] + run.setbacks.messages())
+    result["seconds"] = round(time.perf_counter() - started, 2)
+    with run.setbacks.tolerated("Completing comparison.json"):
+        _store(result | {"failures": run.setbacks.messages()}, folder)
+    result["failures"] = run.setbacks.messages()
     frame = pd.DataFrame(rows)
     frame.attrs.update(result.items())
     return frame
+
+
+def _store(result: dict[str, Any], folder: Location) -> None:
+    (folder / "comparison.json").write(json.dumps(result, indent=1).encode())
 
 
 def _split(loaded: Loaded, test: Sources | None, folds: int, number: int) -> Partition:
@@ -140,14 +171,14 @@ def _split(loaded: Loaded, test: Sources | None, folds: int, number: int) -> Par
 
 
 def _report(
-    title: str,
     loaded: Loaded,
     first: Partition,
     rule: str,
     rows: list[dict[str, Any]],
     entries: dict[str, list[Entry]],
     bert: PathLike | None,
-) -> str:
+    found: Audit | None,
+) -> tuple[list[str], list[Section]]:
     leader = max(rows, key=lambda row: (row["accuracy"], row["model"] == "default"))["model"]
     subject = (
         "default"
@@ -190,17 +221,5 @@ def _report(
             }
         )
     ]
-    found, counts = (
-        audit(loaded.data, loaded.config, loaded.census.dropped[REPEAT]),
-        np.bincount(loaded.data.labels).tolist(),
-    )
-    sections += [
-        Section("The other methods, on the first split", [*histories, *curves]),
-        scores.audit_section(found),
-        scores.data_section(
-            dict(zip(loaded.data.classes, counts, strict=True)),
-            loaded.census.dropped,
-            loaded.config,
-        ),
-    ]
-    return render(title, verdict, found.findings, sections)
+    others_section = Section("The other methods, on the first split", [*histories, *curves])
+    return verdict, [*sections, others_section, *data_sections(loaded, found)]

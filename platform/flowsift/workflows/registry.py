@@ -19,9 +19,7 @@ def register(model: PathLike, name: str, *, alias: str | None = None) -> dict[st
     packed = fetch(model)
     run_id = packed.manifest["training"].get("run_id")
     if not tracking.holds_model(run_id, packed):  # it was trained against another store
-        with tracking.start_run(name) as run:
-            run.log_model(packed)
-            run_id = run.id
+        run_id = tracking.store_model(name, packed)
     version = tracking.register_run(run_id, name, alias)
     return {
         "name": name,

@@ -3,7 +3,8 @@
 import hashlib
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,16 +14,19 @@ from flowsift.checkpoint import Hooks
 from flowsift.config import ConfigSource, Method, Overrides, load_config
 from flowsift.data.partition import REPEAT, Partition
 from flowsift.data.sources import Sources, describe
-from flowsift.evaluation.audit import audit
+from flowsift.errors import InputError
+from flowsift.evaluation.audit import Audit, audit
 from flowsift.evaluation.baselines import Baseline
 from flowsift.evaluation.outcome import Outcome
 from flowsift.evaluation.report import scores
 from flowsift.evaluation.report.methods import method_sections
 from flowsift.evaluation.report.page import Section, render
 from flowsift.evaluation.standings import REFERENCE, standings
-from flowsift.folders import check_output
+from flowsift.folders import check_output, manifest_of, read_manifest, write_manifest
 from flowsift.learning import check_settings, learn
+from flowsift.model import Model
 from flowsift.model_folder import Packed
+from flowsift.setbacks import Setbacks
 from flowsift.storage import Location, PathLike
 from flowsift.workflows.loading import Loaded, load
 from flowsift.workflows.placement import placed
@@ -57,12 +61,18 @@ def train(
     loaded = load(sources, chosen, test)
     parts = loaded.split(test)
     key = work_key(loaded, parts, folder)
-    with tracking.start_run(folder.base_name, key=key, resume_finished=False) as run:
+    # A run that holds a model's final figures is closed for good.
+    with tracking.start_run(
+        folder.base_name, key=key, resume_if=lambda metrics: "validation.accuracy" not in metrics
+    ) as run:
         run.log_parameters(
             tracking.flat_parameters(loaded.config) | data_parameters(loaded, parts, sources)
         )
-        result = train_and_store(loaded, parts, folder, run, key)
-    return result | {"seconds": round(time.perf_counter() - started, 2)}
+        result = train_and_store(loaded, parts, folder, run, fingerprint_of_test(parts))
+    return result | {
+        "failures": run.setbacks.messages(),
+        "seconds": round(time.perf_counter() - started, 2),
+    }
 
 
 def work_key(loaded: Loaded, parts: Partition, folder: Location) -> str:
@@ -87,42 +97,61 @@ def data_parameters(loaded: Loaded, parts: Partition, sources: Sources) -> dict[
     }
 
 
+def fingerprint_of_test(parts: Partition) -> str | None:
+    return parts.test.fingerprint() if parts.test else None
+
+
+def retest_notes(scorings: int) -> list[str]:
+    note = (
+        f"These test rows have now been scored {scorings} times. If an earlier score guided the"
+        " choice of this model or its settings, this score is too high: test on new rows."
+    )
+    return [note] if scorings > 1 else []
+
+
 def train_and_store(
     loaded: Loaded,
     parts: Partition,
     folder: Location,
     run: tracking.Run,
-    key: str,
-    extra: Sequence[Section] = (),
+    test_set: str | None,
+    more_sections: Callable[[], Sequence[Section]] = tuple,
 ) -> dict[str, Any]:
-    config, started = loaded.config, time.perf_counter()
-    with placed(
-        config, folder, key, Hooks(lambda step, metrics: run.log_metrics(metrics, step))
-    ) as runtime:
+    """The model is stored as soon as it is learned. Each later step can cost only itself."""
+    config, setbacks = loaded.config, run.setbacks
+    tested = dict.fromkeys(("accuracy", "macro_f1", "us_per_row"))
+    started = time.perf_counter()
+    hooks = Hooks(lambda step, metrics: run.log_metrics(metrics, step))
+    with placed(config, folder, work_key(loaded, parts, folder), hooks) as runtime:
+        _tolerate_checkpoint_failures(runtime.hooks, setbacks)
         model = learn(parts, config, runtime)
+        seconds = time.perf_counter() - started
+        scorings = _scorings_in(folder, test_set, loaded) + 1 if test_set else 0
+        model.facts |= {
+            "run_id": run.id,
+            "fingerprint": loaded.data.fingerprint(),
+            "test": tested,
+            "test_set": test_set,
+            "test_scorings": scorings,
+            "background": loaded.background.servers,
+        }
+        packed = Packed.of(model)
+        packed.write(folder)  # inside the block, so that the checkpoint outlives a failure here
+        (folder / REPORT).remove()  # an earlier model's
+
     outcomes: dict[str, Outcome] = {}
     if parts.test:
-        outcomes[_OURS] = Outcome.of(
-            _OURS, model.predict, model.classes, parts.test, time.perf_counter() - started
-        )
-        log.info("Training XGBoost on the same rows")
-        trees = Baseline(REFERENCE, config).fit(parts.learn)
-        outcomes[REFERENCE] = Outcome.of(
-            REFERENCE, trees.predict, model.classes, parts.test, trees.seconds
-        )
-    rows, ours = (
-        standings({name: [outcome] for name, outcome in outcomes.items()}),
-        outcomes.get(_OURS),
-    )
-    found = audit(loaded.data, config, loaded.census.dropped[REPEAT])
-    found.findings += [
-        f"The model lacks the class {label}, which has no usable rows ({reasons})."
-        for label, reasons in loaded.census.emptied().items()
-    ]
-    tested = ours.summary() if ours else dict.fromkeys(("accuracy", "macro_f1", "us_per_row"))
-    result = {
+        scorings = max(scorings, (run.claim_test_set(test_set) or 0) + 1)
+        with setbacks.tolerated("Testing"):
+            outcomes[_OURS] = Outcome.of(_OURS, model.predict, model.classes, parts.test, seconds)
+            tested = outcomes[_OURS].summary()
+        with setbacks.tolerated("Adding the scores to the model"):
+            packed.manifest["training"] |= {"test": tested, "test_scorings": scorings}
+            write_manifest(folder, "model", packed.manifest)
+    result: dict[str, Any] = {
         **tested,
-        "xgboost": outcomes[REFERENCE].summary() if outcomes else None,
+        "test_scorings": scorings,
+        "xgboost": None,
         "validation": model.facts["validation"],
         "method": model.method,
         "classes": model.classes,
@@ -133,55 +162,97 @@ def train_and_store(
         },
         "split": parts.rule,
         "dropped": dict(loaded.census.dropped),
-        "audit": found.findings,
+        "run_id": run.id,
+        "model": folder.name,
+        "report": None,
     }
     if not model.dialect:
         result["expert_shares"] = model.facts["shares"]
-    model.facts |= {
-        "run_id": run.id,
-        "fingerprint": loaded.data.fingerprint(),
-        "test": tested,
-        "background": loaded.background.servers,
-    }
-
-    verdict = (
-        scores.verdict(rows, _OURS, parts.rule)
-        if ours
-        else [
-            "No rows were held out for a test. Validation accuracy is"
-            f" {model.facts['validation']['accuracy']:.2%}."
-        ]
-    )
-    sections = (
-        [
-            scores.standings_section(rows),
-            scores.classes_section(_OURS, ours.confusion(), ours.classes),
-        ]
-        if ours
-        else []
-    )
-    counts = dict(zip(loaded.data.classes, np.bincount(loaded.data.labels).tolist(), strict=True))
-    sections += [
-        *extra,
-        *method_sections(model, parts.test, ours),
-        scores.audit_section(found),
-        scores.data_section(counts, loaded.census.dropped, config),
-    ]
-    report, packed = (
-        render(f"Model {folder.base_name}", verdict, found.findings, sections),
-        Packed.of(model),
-    )
-
     run.log_metrics(
         tested
         | {
+            "test_scorings": scorings,
             "expert_share": result.get("expert_shares", {}),
-            "xgboost": result["xgboost"] or {},
             "validation": model.facts["validation"],
         }
     )
-    run.log_text(REPORT, report)
+    run.flush()  # first, since these figures are what keeps a later model out of this run
     run.log_model(packed)
-    packed.write(folder)
+
+    if parts.test and outcomes:
+        log.info("Training XGBoost on the same rows")
+        with setbacks.tolerated("XGBoost"):
+            trees = Baseline(REFERENCE, config).fit(parts.learn)
+            outcomes[REFERENCE] = Outcome.of(
+                REFERENCE, trees.predict, model.classes, parts.test, trees.seconds
+            )
+            result["xgboost"] = outcomes[REFERENCE].summary()
+            run.log_metrics({"xgboost": result["xgboost"]})
+    found = audited(loaded, setbacks)
+    result["audit"] = (found.findings if found else []) + [
+        f"The model lacks the class {label}, which has no usable rows ({reasons})."
+        for label, reasons in loaded.census.emptied().items()
+    ]
+    result["retest"] = retest_notes(scorings)
+    with setbacks.tolerated("The report"):
+        verdict, sections = _scores(model, parts, outcomes)
+        sections += [
+            *more_sections(),
+            *method_sections(model, parts.test if outcomes else None, outcomes.get(_OURS)),
+            *data_sections(loaded, found),
+        ]
+        warnings = result["retest"] + result["audit"] + setbacks.messages()
+        report = render(f"Model {folder.base_name}", verdict, warnings, sections)
+        result["report"] = store_report(report, folder, run)
+    run.log_notes(result["retest"] + setbacks.messages())
+    return result
+
+
+def audited(loaded: Loaded, setbacks: Setbacks) -> Audit | None:
+    with setbacks.tolerated("The audit"):
+        return audit(loaded.data, loaded.config, loaded.census.dropped[REPEAT])
+    return None
+
+
+def data_sections(loaded: Loaded, found: Audit | None) -> list[Section]:
+    counts = dict(zip(loaded.data.classes, np.bincount(loaded.data.labels).tolist(), strict=True))
+    data = scores.data_section(counts, loaded.census.dropped, loaded.config)
+    return [scores.audit_section(found), data] if found else [data]
+
+
+def store_report(report: str, folder: Location, run: tracking.Run) -> str:
+    run.log_text(REPORT, report)
     (folder / REPORT).write(report.encode())
-    return result | {"run_id": run.id, "model": folder.name, "report": (folder / REPORT).name}
+    return (folder / REPORT).name
+
+
+def _scores(
+    model: Model, parts: Partition, outcomes: dict[str, Outcome]
+) -> tuple[list[str], list[Section]]:
+    if not outcomes:
+        cause = "The test failed" if parts.test else "No rows were held out for a test"
+        return [f"{cause}. Validation accuracy is {model.facts['validation']['accuracy']:.2%}."], []
+    rows = standings({name: [outcome] for name, outcome in outcomes.items()})
+    ours = outcomes[_OURS]
+    return scores.verdict(rows, _OURS, parts.rule), [
+        scores.standings_section(rows),
+        scores.classes_section(_OURS, ours.confusion(), ours.classes),
+    ]
+
+
+def _scorings_in(folder: Location, test_set: str, loaded: Loaded) -> int:
+    """How often these rows had been scored when the folder's present model was stored."""
+    with suppress(InputError, KeyError):
+        facts = read_manifest(folder, "model")["training"]
+        if "test_set" in facts:
+            return facts["test_scorings"] if facts["test_set"] == test_set else 0
+        # Earlier versions did not note which rows they tested on.
+        is_search = manifest_of(folder, "search").exists()
+        has_same_rows = is_search or facts["fingerprint"] == loaded.data.fingerprint()
+        return int(has_same_rows and facts["test"]["accuracy"] is not None)
+    return 0
+
+
+def _tolerate_checkpoint_failures(hooks: Hooks, setbacks: Setbacks) -> None:
+    if save := hooks.save:
+        hooks.save = setbacks.tolerated("Saving a checkpoint")(save)

@@ -17,16 +17,18 @@ from flowsift.config import Config, ConfigSource, Method, Overrides, load_config
 from flowsift.data.partition import Partition, around, grouping_of
 from flowsift.data.sources import Sources
 from flowsift.errors import InputError
+from flowsift.evaluation.report.page import Section
 from flowsift.evaluation.report.search import search_charts, search_section
 from flowsift.folders import check_output
 from flowsift.learning import check_settings
 from flowsift.progress import bar
+from flowsift.redaction import redact
 from flowsift.search.record import Record
 from flowsift.search.space import Space
 from flowsift.search.trial import Trial, Workbench
 from flowsift.storage import Location, PathLike
 from flowsift.workflows.loading import load
-from flowsift.workflows.train import train_and_store, work_key
+from flowsift.workflows.train import fingerprint_of_test, train_and_store
 
 _USUAL_TRIALS, _MOST_TRIALS = 20, 100_000
 
@@ -65,10 +67,9 @@ def tune(
     record = Record.resume_or_start(
         folder, uuid.uuid4().hex[:16], searched, parts.learn.fingerprint(), parameters
     )
-    resumed, fixed = (
-        len(record.trials),
-        [searched.defaults(base, len(parts.learn.classes)), *searched.grid()],
-    )
+    resumed = len(record.trials)
+    defaults = searched.defaults(base, len(parts.learn.classes))
+    fixed = redact([defaults, *searched.grid()])
     wanted = trials or (
         _MOST_TRIALS if seconds is not None else resumed if choose is not None else _USUAL_TRIALS
     )
@@ -80,8 +81,17 @@ def tune(
         )
     )
     reload = functools.partial(_reloaded, sources, test, parts)
+    choices = {
+        name: [defaults[name], *(each.choices or ())] for name, each in searched.parameters.items()
+    }
+    bench = Workbench(base, parts, reload, choices)
+    if choose is not None and choose not in numbers:
+        _chosen(record, choose)  # refused before a run is started
 
-    with tracking.start_run(folder.base_name, key=record.id) as run:
+    # A run's metrics are its model's, so once it has any, the search goes on in a new run.
+    with tracking.start_run(
+        folder.base_name, key=record.id, resume_if=lambda metrics: not metrics
+    ) as run:
         run.log_parameters(
             {
                 f"search.{name}": value
@@ -92,10 +102,8 @@ def tune(
             {name: value for name, value in parameters.items() if name not in searched.parameters}
             | {"data.fingerprint": loaded.data.fingerprint()}
         )
-        log_trial, logged = (
-            functools.partial(_log_trial, run, record, parameters),
-            run.finished_children(),
-        )
+        log_trial = functools.partial(_log_trial, run, record, parameters)
+        logged = run.adopt(record.id) or ()
         for trial in record.trials.values():  # a crash may have come between the record and MLflow
             if _key(record, trial) not in logged:
                 log_trial(trial)
@@ -111,7 +119,7 @@ def tune(
 
                 if numbers:
                     run_trials(
-                        Workbench(base, parts, reload),
+                        bench,
                         record,
                         numbers,
                         fixed,
@@ -119,11 +127,8 @@ def tune(
                         on_trial,
                     )
             best = record.best() if choose is None else _chosen(record, choose)
-            figures = search_charts(record)
-            for name, figure in figures.items():
-                run.log_text(f"plots/{name}.svg", figure.svg)
             # A search's `workers` counts trials; one model is trained as `train` would.
-            winner = base.updated(best.settings | {"cluster.workers": None})
+            winner = bench.configured(best.settings | {"cluster.workers": None})
             final, final_parts = (
                 replace(loaded, config=winner),
                 parts if winner.reads_like(base) else reload(winner),
@@ -133,8 +138,8 @@ def tune(
                 final_parts,
                 folder,
                 run,
-                work_key(final, final_parts, folder),
-                [search_section(record, best, figures)],
+                fingerprint_of_test(parts),
+                functools.partial(_search_sections, record, best, run),
             )
         run.log_metrics({"trials": len(record.trials), "best_trial": best.number})
     front = [
@@ -153,8 +158,18 @@ def tune(
         "best_trial": best.number,
         "objective": f"validation {searched.objective}",
         "pareto": front if searched.speed else [],
+        "failures": run.setbacks.messages(),
         "seconds": round(time.time() - started, 2),
     }
+
+
+def _search_sections(record: Record, best: Trial, run: tracking.Run) -> list[Section]:
+    with run.setbacks.tolerated("Plotting the search"):
+        figures = search_charts(record)
+        for name, figure in figures.items():
+            run.log_text(f"plots/{name}.svg", figure.svg)
+        return [search_section(record, best, figures)]
+    return []
 
 
 def _reloaded(

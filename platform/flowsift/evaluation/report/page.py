@@ -8,6 +8,8 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
+from flowsift.redaction import redact
+
 
 @dataclass
 class Table:
@@ -31,7 +33,12 @@ class Section:
 def render(
     title: str, verdict: Sequence[str], warnings: Sequence[str], sections: Sequence[Section]
 ) -> str:
-    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment = jinja2.Environment(
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: value if isinstance(value, Markup) else redact(value),
+    )
     template = environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8"))
     return template.render(
         title=title,
