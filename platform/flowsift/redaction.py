@@ -3,8 +3,13 @@
 import re
 from typing import Any
 
-# What follows a URI's scheme, then its query. `pathlib` leaves `s3:/KEY:SECRET@…` with one slash.
-_URI = re.compile(r"(?:(?<=://)|(?<=:/)(?=[^/@\s]*:))((?:(?!://)[^\s?])*)(\?\S*)?")
+_URI = re.compile(
+    r"""(?: (?<=://) | (?<=:/)(?=[^/@\s]*:) )  # after a scheme, to which pathlib leaves one slash
+    ( [^/?\s]*[:@][^?\s]*  # a place that may start with a password
+    | (?:(?!://)[^?\s])* )  # or one that does not, up to any next URI
+    ( \?\S* )?  # the query""",
+    re.VERBOSE,
+)
 _PUNCTUATION = ":,.'\")]"
 
 
