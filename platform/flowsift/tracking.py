@@ -4,12 +4,13 @@ import functools
 import logging
 import os
 import socket
+import sqlite3
 import sys
 import tempfile
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -32,7 +33,7 @@ _QUIET = {
     "MLFLOW_DISABLE_AGENT_HINT": "1",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
-    "MLFLOW_LOGGING_LEVEL": "ERROR",
+    "MLFLOW_LOGGING_LEVEL": "CRITICAL",  # it logs a traceback for errors that it also raises
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "3",
 }
 _PROCESS_TAG, _PARENT_TAG, _KEY_TAG = "flowsift.process", "mlflow.parentRunId", "flowsift.key"
@@ -62,11 +63,18 @@ def _errors_named(subject: str) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:  # each database and artifact store has errors of its own
-        cause = cause_of(error).partition(" [SQL:")[0].partition(" with url:")[0]
-        raise InputError(f"{subject}: {cause}") from None
+        raise InputError(f"{subject}: {cause_of(_plainest(error))}") from None
 
 
-def _store_errors_named() -> Any:
+def _plainest(error: BaseException) -> BaseException:
+    """The system's or SQLite's own error, if there is one. Its wrappers quote SQL and URLs."""
+    cause: BaseException | None = error
+    while cause and not (isinstance(cause, sqlite3.Error) or getattr(cause, "errno", None)):
+        cause = cause.__cause__ or cause.__context__
+    return cause or error
+
+
+def _store_errors_named() -> AbstractContextManager[None]:
     return _errors_named(f"the MLflow store at {tracking_uri()}")
 
 
@@ -427,5 +435,8 @@ def ui_command(port: int) -> tuple[list[str], dict[str, str]]:
     store = ["--artifacts-destination", str(home() / "artifacts")]
     listen = ["--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
     # Not an argument, which every user of the machine could read, password and all.
-    environment = os.environ | {"MLFLOW_BACKEND_STORE_URI": tracking_uri()}
+    environment = os.environ | {
+        "MLFLOW_BACKEND_STORE_URI": tracking_uri(),
+        "MLFLOW_LOGGING_LEVEL": "ERROR",
+    }
     return [sys.executable, "-m", "mlflow", "server", *store, *listen], environment

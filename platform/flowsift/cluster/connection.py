@@ -16,7 +16,7 @@ from unittest import mock
 import psutil
 
 from flowsift.config import ClusterConfig
-from flowsift.errors import InputError
+from flowsift.errors import InputError, file_errors_named
 from flowsift.prediction import threads
 
 _EMBEDDED = {
@@ -27,6 +27,7 @@ _EMBEDDED = {
     "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0",
     "NCCL_SOCKET_IFNAME": "lo",
 }
+_ROOM_BYTES = 4 << 20
 _TOKEN = secrets.token_hex(32)  # Ray reads it once a process, and so writes none to the user's home
 
 
@@ -67,6 +68,12 @@ def _start(stack: ExitStack) -> None:
     # Short, because Ray's socket paths go under it and may be 107 bytes long.
     scratch = tempfile.mkdtemp(prefix="flowsift-", dir="/tmp")
     stack.callback(shutil.rmtree, scratch, ignore_errors=True)
+    # Without room for its logs, Ray hangs for half a minute and then fails without saying why.
+    with (
+        file_errors_named(f"{scratch}, Ray's folder"),
+        tempfile.TemporaryFile(dir=scratch) as probe,
+    ):
+        probe.write(bytes(_ROOM_BYTES))
     stack.enter_context(
         mock.patch.dict(
             os.environ, {"RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN", _TOKEN), **_EMBEDDED}
