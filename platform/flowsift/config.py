@@ -2,18 +2,21 @@
 
 import copy
 import os
+import reprlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from flowsift.errors import InputError, suggestion
+from flowsift.errors import InputError, LimitError, suggestion
 from flowsift.storage import Location
 
 CONFIGS = Path(__file__).parent / "configs"
 Method = Literal["ensemble", "elm"]
 Overrides = Mapping[str, Any] | Sequence[str]
+_YAML_BYTES = 256 << 10
+_YAML_DEPTH = 32
 
 
 class Settings(BaseModel):
@@ -60,7 +63,7 @@ class MaskConfig(Settings):
 
 class DataConfig(Settings):
     labels: str | None = setting(
-        None, "A table of label rules, or a bundled one, in place of folder names."
+        None, "A table of label rules, or a bundled one, in place of the source's labels."
     )
     label_column: str | None = setting(None, "A table's label column, if it has no usual name.")
     binary: bool = setting(False, "Fold the labels to `attack` against `benign`.")
@@ -214,20 +217,24 @@ class Config(Settings):
             for group in ("capture", "refine", "data", "split")
         )
 
+    def stated(self) -> dict[str, Any]:
+        """The settings that were set, if only to their defaults, under dotted keys."""
+        return flatten(self.model_dump(exclude_unset=True))
+
     def updated(self, overrides: Overrides, origin: str = "settings") -> "Config":
         """A copy with changes: nested or dotted keys, or `key=value` texts with YAML values."""
         changes = as_mapping(overrides)
         if not changes:
             return self
-        tree = self.model_dump()
+        tree = self.model_dump(exclude_unset=True)
+        everything: Any = self.model_dump()
         for path, value in changes.items():
             *groups, last = path.split(".")
-            branch = tree
+            branch, known = tree, everything
             for depth, group in enumerate(groups):
-                if group not in branch and depth < 2:
-                    raise InputError(f"{origin}: {_unknown(path, self)}")
+                known = known.get(group, None if depth < 2 else {})
                 branch = branch.setdefault(group, {})
-                if not isinstance(branch, dict):
+                if not isinstance(known, dict) or not isinstance(branch, dict):
                     raise InputError(f"{origin}: {_unknown(path, self)}")
             branch[last] = copy.deepcopy(value)
         return validate(Config, tree, origin)
@@ -249,7 +256,8 @@ def validate(kind: type[BaseModel], values: Any, origin: str) -> Any:
         path = ".".join(map(str, error["loc"]))
         if error["type"] == "extra_forbidden":
             raise InputError(f"{origin}: {_unknown(path, kind.model_construct())}") from None
-        raise InputError(f"{origin}: {path}: {error['msg']}, not {error['input']!r}") from None
+        given = reprlib.repr(error["input"])
+        raise InputError(f"{origin}: {path}: {error['msg']}, not {given}") from None
 
 
 ConfigSource = str | os.PathLike[str] | Config | None
@@ -281,7 +289,8 @@ def bundled(folder: str, name: str, suffix: str) -> Location:
 
 
 def read_yaml(file: Location) -> dict[str, Any]:
-    content = _yaml(file.read(), file.name) or {}
+    with file.open() as stream:
+        content = _yaml(stream.read(_YAML_BYTES + 1), file.name) or {}
     if not isinstance(content, dict):
         raise InputError(f"{file}: expected lines of `key: value`")
     return content
@@ -303,10 +312,35 @@ def home() -> Path:
 def _yaml(text: str | bytes, origin: str) -> Any:
     import yaml
 
+    too_large = LimitError(
+        f"{origin}: settings are limited to {_YAML_BYTES >> 10} KiB, with aliases written out,"
+        f" and to {_YAML_DEPTH} levels"
+    )
+    if len(text) > _YAML_BYTES:
+        raise too_large
     try:
+        if _outgrows_limits(yaml.compose(text, yaml.SafeLoader)):
+            raise too_large
         return yaml.safe_load(text)
-    except yaml.YAMLError as error:
+    except (RecursionError, LimitError):
+        raise too_large from None
+    except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"{origin}: not valid YAML: {' '.join(str(error).split())}") from error
+
+
+def _outgrows_limits(root: Any) -> bool:
+    """Follows every alias, since a few lines of them can stand for gigabytes."""
+    waiting, size = [(root, 0)] if root else [], 0
+    while waiting:
+        node, depth = waiting.pop()
+        size += len(node.value)
+        if size > _YAML_BYTES or depth > _YAML_DEPTH:
+            return True
+        if node.id == "sequence":
+            waiting += [(child, depth + 1) for child in node.value]
+        elif node.id == "mapping":
+            waiting += [(child, depth + 1) for pair in node.value for child in pair]
+    return False
 
 
 def _parse(assignment: str) -> tuple[str, Any]:

@@ -18,13 +18,14 @@ from sklearn.utils.validation import (
 from flowsift.arrays import to_arrow
 from flowsift.capture.segments import PAYLOAD_BYTES
 from flowsift.capture.sessions import VIEW_COLUMNS
-from flowsift.config import ConfigSource, Overrides, load_config
+from flowsift.config import ConfigSource, Overrides, as_mapping, load_config
 from flowsift.data.dataset import Dataset
 from flowsift.data.dialects import DIALECTS
 from flowsift.data.idx import payload_table
 from flowsift.data.partition import Partition
 from flowsift.data.splits import Grouping, hold_out
 from flowsift.learning import learn
+from flowsift.scope import check_method, check_scope
 
 _SESSION_COLUMNS = ("src_ip", "dst_ip", "protocol", "server_name", *VIEW_COLUMNS)
 
@@ -54,6 +55,9 @@ class _Classifier(ClassifierMixin, BaseEstimator):
             self.settings,
             int(check_random_state(self.random_state).randint(2**31 - 1)),
         )
+        check_method(config, data.dialect is not None, type(self).__name__)
+        config = config.updated({"method": "elm" if data.dialect else "ensemble"})
+        check_scope(as_mapping(self.settings), config, "fit")
         groups = np.unique(data.contents, return_inverse=True)[1]
         held = hold_out(
             data.labels,

@@ -29,7 +29,7 @@ _IDENTIFYING_WORDS = {
     *("id", "uid", "idx", "index", "row", "no", "unnamed", "ip", "addr", "address", "mac", "port"),
     *("timestamp", "ts", "date", "datetime", "epoch", "stime", "ltime", "seen"),
 }
-_IDENTIFYING_NAMES = {"", "time", "starttime", "endtime", "flowstart", "flowend"}
+_IDENTIFYING_NAMES = {"", "time", "start", "end", "starttime", "endtime", "flowstart", "flowend"}
 RESERVED = ("file", "row", "label", "dropped", "row_id", "from_capture")
 
 

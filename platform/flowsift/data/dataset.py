@@ -13,7 +13,7 @@ from flowsift.capture.sessions import VIEW_COLUMNS
 from flowsift.config import Config
 from flowsift.data import labels as naming
 from flowsift.data.dialects import Dialect
-from flowsift.data.features import check_table, choose_columns, feature_matrix
+from flowsift.data.features import check_table, choose_columns, feature_matrix, without_identifiers
 from flowsift.data.hashing import hash_rows
 from flowsift.data.labelled import Census
 from flowsift.data.reading import Rows
@@ -76,6 +76,7 @@ def collect(
 ) -> Dataset | None:
     """Gather rows as they stream by, up to about `data.max_rows`. None if there are none."""
     tables: list[pa.Table] = []
+    chooses_columns = like is None
     for rows in parts:
         if like is None:
             chosen = choose_columns(rows, config.data) if rows.dialect else ([], {})
@@ -93,6 +94,9 @@ def collect(
     if like is None or not tables:
         return None
     table = _sample(_join(tables), config.data.max_rows, census)
+    if chooses_columns and like.dialect:
+        columns, left_out = without_identifiers(table, like.columns, like.left_out, config.data)
+        like = replace(like, columns=columns, left_out=left_out)
     names, index = factorize(table["label"])
     if config.data.binary:
         names = [naming.fold(name, config.data.benign) for name in names]

@@ -2,10 +2,12 @@
 
 import csv
 import io
+import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from flowsift.data.dialects import squash
 from flowsift.errors import InputError, LimitError
 from flowsift.storage import DECOMPRESSION_ERRORS, Input
 
@@ -20,21 +22,28 @@ class Delimited:
     header: list[str]
     delimiter: str
     blocks: Iterator[str]  # whole lines, starting below the header
+    line: int = 0  # the lines above the latest block
 
     def cells(self, block: str) -> Iterator[list[str]]:
-        """A block's rows, without empty ones and repeats of the header."""
-        header = [name.casefold() for name in self.header]
+        """The latest block's rows, without empty ones and repeats of the header."""
+        header = list(filter(None, map(squash, self.header)))
+        reader = csv.reader(io.StringIO(block), delimiter=self.delimiter, skipinitialspace=True)
         try:
-            for row in csv.reader(
-                io.StringIO(block), delimiter=self.delimiter, skipinitialspace=True
-            ):
+            for row in reader:
                 cells = [cell.strip() for cell in row]
-                first = cells[0].lstrip("\ufeff").casefold() if cells else ""
-                repeated = (
-                    first == header[0] and [cell.casefold() for cell in cells[1:]] == header[1:]
-                )
-                if any(cells) and not repeated:
-                    yield cells
+                if not any(cells):
+                    continue
+                if all(_is_word(cell) or not cell or cell in self.header for cell in cells):
+                    names = list(filter(None, map(squash, cells)))
+                    if names == header and bool(squash(cells[0])) == bool(self.header[0]):
+                        continue
+                    shared = set(names).intersection(header)
+                    if len(shared) > 1 or (shared and len(names) > 2):
+                        raise InputError(
+                            f"{self.name}: line {self.line + reader.line_num} is a second header,"
+                            " with other columns or another order. Give each table its own file."
+                        )
+                yield cells
         except csv.Error as error:
             raise InputError(f"{self.name}: {error}") from error
 
@@ -72,14 +81,34 @@ def read_delimited(source: Input) -> Delimited:
         or sum(bool(name) and not _is_word(name) for name in header) > len(header) / 2
     ):
         raise InputError(
-            f"{source.name}: neither a capture nor a table with a header row of column names"
+            f"{source.name}: neither a capture nor a UTF-8 table with a header row of column names"
         )
+    if any("\ufffd" in name and not squash(name) for name in header):
+        raise InputError(f"{source.name}: the header is not UTF-8 text. Save the file as UTF-8.")
+    for above in filled[: filled.index(number)]:
+        if _is_row(parsed[above, delimiter], header):
+            raise InputError(
+                f"{source.name}: the header is on line {number + 1}, but line {above + 1} above it"
+                " is a row. Move the header to the top."
+            )
 
     def below() -> Iterator[str]:
-        yield "\n".join(lines[number + 1 :])
-        yield from blocks
+        for block in itertools.chain(["\n".join(lines[number + 1 :])], blocks):
+            yield block
+            text.line += block.count("\n")
 
-    return Delimited(source.name, header, delimiter, below())
+    text = Delimited(source.name, header, delimiter, below(), number + 1)
+    return text
+
+
+def _is_row(cells: list[str], header: list[str]) -> bool:
+    """Unlike a title, a row fills most columns, and some with numbers."""
+    filled = [cell for cell in cells if cell.strip()]
+    return (
+        len(filled) >= 0.75 * sum(map(bool, header))
+        and not all(map(_is_word, filled))
+        and not filled[0].startswith("#")
+    )
 
 
 def _is_word(cell: str) -> bool:

@@ -3,10 +3,11 @@
 import numpy as np
 import pyarrow as pa
 
-from flowsift.arrays import to_numpy
+from flowsift.arrays import factorize, to_numpy
 from flowsift.config import DataConfig
 from flowsift.data.columns import RESERVED, name_for
 from flowsift.data.dialects import FEATURES, METERS, UNREPRODUCIBLE, Dialect
+from flowsift.data.identifiers import is_serial_number, is_time
 from flowsift.data.reading import Rows
 from flowsift.errors import InputError, suggestion
 
@@ -30,6 +31,10 @@ def choose_columns(rows: Rows, config: DataConfig) -> tuple[list[str], dict[str,
     ]:
         if name in exclude:
             left_out[name] = "named in data.exclude"
+        elif schema.field(name).type == pa.null():
+            if name in include:
+                raise InputError(f"{file}: column '{name}' holds lists or objects, not numbers")
+            left_out[name] = "holds lists or objects"
         elif name in include:
             chosen.append(name)
         elif schema.field(name).type != pa.float32():
@@ -38,9 +43,35 @@ def choose_columns(rows: Rows, config: DataConfig) -> tuple[list[str], dict[str,
             left_out[name] = "cannot be computed again from packets"
         else:
             chosen.append(name)
-    if not chosen:
-        raise InputError(f"{file}: the table has no numeric columns to learn from")
+    _require_some(file, chosen, left_out)
     return chosen, left_out
+
+
+def without_identifiers(
+    table: pa.Table, columns: list[str], left_out: dict[str, str], config: DataConfig
+) -> tuple[list[str], dict[str, str]]:
+    """`choose_columns`'s answer, less the columns whose values show them to be times or ids."""
+    trusted = {*FEATURES, *map(name_for, config.include)}
+    left_out = dict(left_out)
+    if doubtful := [name for name in columns if name not in trusted]:
+        file_of = factorize(table["file"])[1]
+        for name in doubtful:
+            values = feature_matrix(table, [name])[0]
+            if is_time(values):
+                left_out[name] = "its values are times"
+            elif is_serial_number(values, file_of):
+                left_out[name] = "its values number the rows, as an id or a clock does"
+    chosen = [name for name in columns if name not in left_out]
+    _require_some(table["file"][0], chosen, left_out)
+    return chosen, left_out
+
+
+def _require_some(file: str, chosen: list[str], left_out: dict[str, str]) -> None:
+    if not chosen:
+        reasons = "; ".join(f"{name}: {why}" for name, why in list(left_out.items())[:12])
+        raise InputError(
+            f"{file}: the table has no numeric columns to learn from ({reasons or 'only labels'})"
+        )
 
 
 def check_table(
@@ -50,7 +81,8 @@ def check_table(
     file = str(rows.table["file"][0])
     if rows.dialect is None:
         raise InputError(f"{file}: these are sessions, but {owner} needs flows")
-    check_columns(file, rows.dialect, set(rows.table.column_names), dialect, columns, config, owner)
+    present = {field.name for field in rows.table.schema if field.type != pa.null()}
+    check_columns(file, rows.dialect, present, dialect, columns, config, owner)
 
 
 def check_columns(

@@ -16,6 +16,11 @@ def tidy(label: str) -> str:
     return "" if label.casefold() in _UNLABELLED else label
 
 
+def is_garbled(label: str) -> bool:
+    """Whether bytes that were not UTF-8 stood in a label, other than a dash between words."""
+    return "\ufffd" in re.sub("[ _]\ufffd[ _]", "", label)
+
+
 def key(label: str) -> str:
     return tidy(label).casefold()
 

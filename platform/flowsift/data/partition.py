@@ -12,6 +12,7 @@ from flowsift.data.dataset import Dataset
 from flowsift.data.hashing import hash_rows
 from flowsift.data.labelled import Census
 from flowsift.data.splits import Grouping, by_file, hold_out
+from flowsift.data.times import start_times
 from flowsift.errors import InputError, suggestion
 
 REPEAT, SAME_AS_TEST = "repeat of another row", "identical to a test row"
@@ -53,43 +54,12 @@ def grouping_of(data: Dataset, by: str) -> Grouping:
             data.labels, factorize(data.table["file"])[1].astype(np.int64), contents, data.classes
         )
     if by == "time":
-        return Grouping(contents, "by time, the latest of each class held out", start_times(data))
+        times = start_times(data.table, "split.by=time")
+        return Grouping(contents, "by time, the latest of each class held out", times)
     column = by if by in data.table.column_names else name_for(by)
     if column not in data.table.column_names:
         raise InputError(f"split.by: no column '{by}'. {suggestion(by, data.table.column_names)}")
     return Grouping(factorize(data.table[column])[1].astype(np.int64), f"by {column}")
-
-
-def start_times(data: Dataset) -> np.ndarray:
-    import pandas as pd
-
-    name = "Timestamp" if data.dialect else "first_seen"
-    if name not in data.table.column_names or data.table[name].null_count:
-        raise InputError("split.by=time: these rows have no times")
-    if not data.dialect:
-        return to_numpy(data.table[name])
-    written = data.table[name].to_pandas()
-    try:
-        if written.str.fullmatch(r"[\d.]+").all():
-            return written.astype(float).to_numpy()
-        is_iso = written.str.match(r"\d{4}-").all()
-        # CICFlowMeter writes the day first.
-        times = pd.to_datetime(
-            written, format="ISO8601" if is_iso else "mixed", dayfirst=not is_iso, utc=True
-        )
-    except ValueError as error:
-        raise InputError(f"split.by=time: {str(error).splitlines()[0]}") from error
-    hours = times.dt.hour
-    if times.isna().any():
-        raise InputError("split.by=time: some rows have no time")
-    if (
-        not is_iso
-        and not written.str.contains("(?i)[ap]m").any()
-        and hours.between(1, 12).all()
-        and hours.min() < 8 <= hours.max()
-    ):
-        raise InputError(f"split.by=time: times such as '{written[0]}' do not say AM or PM")
-    return (times - times.min()).dt.total_seconds().to_numpy()
 
 
 def partition(data: Dataset, config: Config, census: Census, *, test: Dataset | bool) -> Partition:

@@ -1,10 +1,16 @@
 """Labels sessions and flows from a table of rules: file patterns, addresses, ports and times."""
 
+import hashlib
 import ipaddress
+import logging
+import posixpath
 import re
+from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from enum import IntEnum
 from fnmatch import fnmatchcase
 from itertools import product
 from typing import Any
@@ -12,18 +18,24 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from flowsift.arrays import factorize, pick, to_numpy
-from flowsift.config import bundled
+from flowsift.arrays import factorize, pick
+from flowsift.config import CONFIGS, bundled
+from flowsift.data import labels
 from flowsift.data.delimited import read_delimited
 from flowsift.data.dialects import HEADINGS, squash
-from flowsift.errors import InputError, suggestion
-from flowsift.storage import open_input
+from flowsift.data.times import start_times
+from flowsift.errors import InputError, LimitError, suggestion
+from flowsift.storage import Location, open_input
 
 _PROTOCOLS = {"icmp": 1, "tcp": 6, "udp": 17}
+_MOST_CHARACTERS = 2 << 20
+_WIDEST_ZONE_S = 14 * 3600
 _REMARKS = {"comment", "description", "note", "remark"}
 # As spreadsheets write them.
 _DATES = ("%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d %b %Y", "%b %d, %Y")
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
+
+log = logging.getLogger(__name__)
 
 
 def _ports(text: str) -> range:
@@ -63,25 +75,45 @@ _COLUMNS: dict[str, tuple[Any, str]] = {
     "start": _TIME,
     "end": _TIME,
 }
+_OPPOSITES = {
+    "src_ip": "dst_ip",
+    "dst_ip": "src_ip",
+    "src_port": "dst_port",
+    "dst_port": "src_port",
+    "protocol": "protocol",
+}
 _SPELLINGS = {squash(name): name for name in _COLUMNS} | {"file": "pattern", "filename": "pattern"}
+
+
+class Reach(IntEnum):
+    """How near any row has come to meeting a rule."""
+
+    NO_FILE = 0
+    FILE = 1
+    IN_ANOTHER_ZONE = 2
+    MET = 3
 
 
 @dataclass(frozen=True)
 class Rules:
     """The first rule that a row meets, in either direction, gives its label."""
 
+    name: str
     rules: list[dict[str, Any]]
+    is_bundled: bool
 
     @classmethod
     def load(cls, name: str) -> "Rules":
-        with open_input(bundled("labels", name, ".csv")) as source:
+        file = bundled("labels", name, ".csv")
+        name = file.base_name.removesuffix(".csv") if _is_bundled(file) else file.name
+        with open_input(file) as source:
             text = read_delimited(source)
-            rows = [
-                row
-                for block in text.blocks
-                for row in text.cells(block)
-                if not row[0].startswith("#")
-            ]
+            rows, size = list[list[str]](), 0
+            for block in text.blocks:
+                size += len(block)
+                if size > _MOST_CHARACTERS:
+                    raise LimitError(f"{name}: rules are limited to {_MOST_CHARACTERS >> 20} MiB")
+                rows += [row for row in text.cells(block) if not row[0].startswith("#")]
         columns = []
         for heading in text.header:
             column = _SPELLINGS.get(squash(HEADINGS.get(squash(heading), heading)), "")
@@ -103,40 +135,129 @@ class Rules:
                         raise InputError(f"{name}: rule {number}: '{cell}' {cause}") from None
             if "label" not in rule or any(row[len(columns) :]):
                 raise InputError(f"{name}: rule {number} needs a label, and one cell a column")
+            if labels.is_garbled(rule["label"]):
+                raise InputError(f"{name}: rule {number} is not UTF-8. Save the file as UTF-8.")
             _refuse_stray_note(f"{name}: rule {number}", rule, row, rules[-1] if rules else {})
             rules.append(rule)
         if not rules:
             raise InputError(f"{name}: it holds no rules")
-        return cls(rules)
+        return cls(name, rules, _is_bundled(file))
 
-    def label(self, path: str, ends: dict[str, pa.ChunkedArray], starts: np.ndarray) -> pa.Array:
-        """Each row's label, or "". `ends` holds the five endpoint columns, `starts` seconds."""
-        chosen = np.full(len(starts), len(self.rules))
-        addresses = {end: factorize(ends[f"{end}_ip"]) for end in ("src", "dst")}
-        parsed: dict[str, list] = {}
+    def digest(self) -> str:
+        return hashlib.sha256(repr(self.rules).encode()).hexdigest()[:16]
 
-        def meets(rule: dict[str, Any], role: str, end: str) -> np.ndarray:
-            met = np.ones(len(starts), bool)
-            if network := rule.get(f"{role}_ip"):
-                values, index = addresses[end]
-                if end not in parsed:
-                    parsed[end] = [ipaddress.ip_address(value) for value in values]
-                met &= np.array([address in network for address in parsed[end]])[index]
-            if (ports := rule.get(f"{role}_port")) is not None:
-                port = to_numpy(ends[f"{end}_port"])
-                met &= (port >= ports.start) & (port < ports.stop)
-            return met
+    def label(self, table: pa.Table, folder: str, reach: Counter[str]) -> pa.Array:
+        """Each row's label, or "". Raises each rule's `reach`, which is kept by its number.
 
+        `folder` is where the rows' files lie, if their names may not say so.
+        """
+        files, file_of = factorize(table["file"])
+        paths = [
+            (posixpath.join(folder, posixpath.basename(file)) if folder else file).casefold()
+            for file in files
+        ]
+        ends, starts = _Ends(table, f"{files[0]}: {self.name}"), None
+        chosen = np.full(len(table), len(self.rules))
         for number, rule in reversed(list(enumerate(self.rules))):
-            if not _names_file(rule.get("pattern", "*"), path.casefold()):
+            is_named = np.array([_names_file(rule.get("pattern", "*"), path) for path in paths])
+            if not is_named.any():
                 continue
-            met = meets(rule, "src", "src") & meets(rule, "dst", "dst")
-            met |= meets(rule, "src", "dst") & meets(rule, "dst", "src")
-            met &= (starts >= rule.get("start", -np.inf)) & (starts <= rule.get("end", np.inf))
-            if "protocol" in rule:
-                met &= to_numpy(ends["protocol"]) == rule["protocol"]
+            met = near = is_named[file_of] & ends.meet(rule)
+            if "start" in rule or "end" in rule:
+                starts = start_times(table, ends.origin) if starts is None else starts
+                outside = np.maximum(
+                    rule.get("start", -np.inf) - starts, starts - rule.get("end", np.inf)
+                )
+                met, near = met & (outside <= 0), met & (outside <= _WIDEST_ZONE_S)
             chosen[met] = number
+            reached = (
+                Reach.MET if met.any() else Reach.IN_ANOTHER_ZONE if near.any() else Reach.FILE
+            )
+            reach[str(number)] = max(reach[str(number)], int(reached))
         return pick([*(rule["label"] for rule in self.rules), ""], chosen)
+
+    def check(self, reach: Counter[str], classes: Iterable[str], *, every_rule: bool) -> None:
+        """Refuse a rule that no row met, as the rows that it meant would get another label.
+
+        Rows to score may be a part of what the rules describe, so without `every_rule` only one
+        that another time zone would meet is refused.
+        """
+        if self.is_bundled:  # it names all the files of a collection
+            return
+        found, labels_all = set(map(labels.key, classes)), len(self.rules[-1]) == 1
+        for number, rule in enumerate(self.rules):
+            reached = Reach(reach[str(number)])
+            if reached == Reach.MET or len(rule) == 1:
+                continue
+            message = f"{self.name}: rule {number + 1} ({rule['label']}) meets no row"
+            if reached == Reach.IN_ANOTHER_ZONE:
+                raise InputError(
+                    f"{message}, but would in another time zone. Times without a zone are UTC:"
+                    " write yours as in 2017-07-07T15:56-03:00."
+                )
+            if reached == Reach.NO_FILE:
+                message += f", since no file is named like '{rule['pattern']}'"
+            loses_class = labels_all and labels.key(rule["label"]) not in found
+            if every_rule and (reached == Reach.FILE or loses_class):
+                raise InputError(f"{message}. Mend it, or start its line with #.")
+            log.warning("%s", message)
+
+
+class _Ends:
+    """The addresses, ports and protocols of sessions or flows. Each is parsed when first used."""
+
+    def __init__(self, table: pa.Table, origin: str) -> None:
+        self._table, self.origin = table, origin
+        self._parsed: dict[str, tuple[np.ndarray, np.ndarray]] = {}
+
+    def meet(self, rule: dict[str, Any]) -> np.ndarray:
+        """Which rows meet a rule's conditions on them, in either direction."""
+        forward, backward = np.ones((2, len(self._table)), bool)
+        for name, opposite in _OPPOSITES.items():
+            if name not in rule:
+                continue
+            if self._heading(name) is None:
+                raise InputError(f"{self.origin} asks for {name}, which these rows lack")
+            forward &= self._among(name, rule[name])
+            backward &= self._among(opposite, rule[name])
+        return forward | backward
+
+    def _heading(self, name: str) -> str | None:
+        if "payload" in self._table.column_names and "src_port" not in self._table.column_names:
+            return None  # idx rows hold only placeholders
+        spellings = (name, HEADINGS[squash(name)], name.removesuffix("col"))  # Zeek's `proto`
+        return next((each for each in spellings if each in self._table.column_names), None)
+
+    def _among(self, name: str, wanted: Any) -> np.ndarray:
+        if (heading := self._heading(name)) is None:
+            return np.zeros(len(self._table), bool)
+        if name not in self._parsed:
+            cells, index = factorize(self._table[heading])
+            parse = _address if name.endswith("ip") else _number
+            self._parsed[name] = np.array([parse(str(cell)) for cell in cells]), index
+        values, index = self._parsed[name]
+        if name.endswith("ip"):
+            return np.array([value is not None and value in wanted for value in values])[index]
+        if name == "protocol":
+            return (values == wanted)[index]
+        return ((values >= wanted.start) & (values < wanted.stop))[index]
+
+
+def _address(cell: str) -> Any:
+    with suppress(ValueError):
+        return ipaddress.ip_address(cell)
+    return None
+
+
+def _number(cell: str) -> int:
+    """A row's port or protocol, or -1 if its cell holds none."""
+    with suppress(ValueError):
+        return _PROTOCOLS.get(cell.casefold()) or int(cell.removesuffix(".0"))
+    return -1
+
+
+def _is_bundled(file: Location) -> bool:
+    return file.parent.path == Location.of(CONFIGS / "labels").path
 
 
 def _refuse_stray_note(

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -13,17 +13,22 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from flowsift.capture.packets import Tally
-from flowsift.config import Config, bundled
+from flowsift.config import Config, flatten
 from flowsift.data.dialects import DIALECTS
-from flowsift.data.labelled import Census, read_labelled
+from flowsift.data.labelled import Census, check_rules, read_labelled
 from flowsift.data.reading import Rows
+from flowsift.data.refine import NO_HANDSHAKE
+from flowsift.data.rules import Rules
 from flowsift.data.sources import SourceFile
 from flowsift.errors import InputError
 from flowsift.folders import FORMAT_VERSIONS, damage_reported, read_manifest, write_manifest
+from flowsift.scope import check_method
 from flowsift.storage import Location
 
 _SHARD_BYTES = 128 << 20
 _READ_ROWS = 65536
+# The settings that reading uses up, which the manifest records.
+_RECORDED: dict[str, Any] = {"capture": True, "refine": True, "data": {"label_column", "dialect"}}
 
 
 @dataclass
@@ -36,9 +41,12 @@ class Stored:
     was_finished: bool = False
 
 
-def store_file(file: SourceFile, config: Config, folder: Location) -> Stored:
+def store_file(
+    file: SourceFile, config: Config, folder: Location, id_prefixes: Mapping[str, str]
+) -> Stored:
     """Write a file's shards, unless an earlier run did so with the same bytes and settings."""
-    stem = f"shards/{_signature(file, config)}"
+    id_prefix = id_prefixes[file.location.path]
+    stem = f"shards/{_signature(file, config, id_prefix)}"
     receipt = f"{stem}.json"
     if (folder / receipt).exists() and file.kind not in (None, "dataset"):
         with damage_reported(folder, "dataset"):
@@ -61,7 +69,7 @@ def store_file(file: SourceFile, config: Config, folder: Location) -> Stored:
         stored.shards[name] = dialect.name if dialect else None
         waiting.clear()
 
-    for rows in read_labelled(file, config, None, stored.census):
+    for rows in read_labelled(file, config, None, stored.census, id_prefix):
         is_alike = not waiting or (rows.dialect, rows.table.schema) == (
             waiting[0].dialect,
             waiting[0].table.schema,
@@ -84,10 +92,12 @@ def publish(folder: Location, parts: list[Stored], config: Config, origin: str) 
     census = Census()
     for part in parts:
         census.add(part.census)
+    check_rules(config, census, every_rule=True)
     census.check(origin, every_class=True)
     shards = {name: dialect for part in parts for name, dialect in part.shards.items()}
     if len({dialect is None for dialect in shards.values()}) > 1:
         raise InputError(f"{origin}: flow tables cannot be mixed with sessions. Use --method elm.")
+    check_method(config, any(shards.values()), origin)
     summary = {
         "rows": census.kept.total(),
         "classes": census.classes(),
@@ -95,11 +105,8 @@ def publish(folder: Location, parts: list[Stored], config: Config, origin: str) 
         "skipped_packets": dict(census.packets.skipped),
     }
     files = [*shards, *(part.receipt for part in parts)]
-    write_manifest(
-        folder,
-        "dataset",
-        summary | {"capture": config.capture.model_dump(), "shards": shards, "files": files},
-    )
+    how = config.model_dump(include=_RECORDED) | {"rules": _rules_digest(config)}
+    write_manifest(folder, "dataset", summary | how | {"shards": shards, "files": files})
     return summary
 
 
@@ -133,25 +140,42 @@ def stored_drops(folder: Location) -> Counter[str]:
         return Counter(read_manifest(folder, "dataset")["dropped"])
 
 
-def stored_capture_settings(folder: Location) -> dict[str, Any]:
+def stored_rules(folder: Location) -> str | None:
+    """The digest of the rules that gave the labels."""
+    return read_manifest(folder, "dataset").get("rules")
+
+
+def stored_settings(folder: Location) -> dict[str, Any]:
+    """How its sources were read, under dotted keys, as far as the manifest tells."""
+    manifest = read_manifest(folder, "dataset")
     with damage_reported(folder, "dataset"):
-        return dict(read_manifest(folder, "dataset")["capture"])
+        evident = {"refine.require_handshake": True} if NO_HANDSHAKE in manifest["dropped"] else {}
+        return evident | flatten({group: manifest.get(group, {}) for group in _RECORDED})
 
 
-def _signature(file: SourceFile, config: Config) -> str:
+def holds_flows(folder: Location) -> bool:
+    with damage_reported(folder, "dataset"):
+        return any(read_manifest(folder, "dataset")["shards"].values())
+
+
+def _rules_digest(config: Config) -> str | None:
+    return Rules.load(config.data.labels).digest() if config.data.labels else None
+
+
+def _signature(file: SourceFile, config: Config, id_prefix: str) -> str:
     inputs = list(file.parts)
     if file.kind == "idx":  # its labels and class names lie beside it
         inputs += [file.location.parent / name for name in file.location.parent.files()]
-    if config.data.labels:
-        inputs.append(bundled("labels", config.data.labels, ".csv"))
     states = [(each.path, each.name, (info := each.info()).size, info.mtime_ns) for each in inputs]
     settings = config.model_dump(include={"method", "capture", "refine", "data"})
+    naming = file.label, id_prefix, _rules_digest(config)
     return hashlib.sha256(
-        repr((states, file.label, settings, FORMAT_VERSIONS["dataset"])).encode()
+        repr((states, naming, settings, FORMAT_VERSIONS["dataset"])).encode()
     ).hexdigest()[:20]
 
 
 def _census_from(saved: dict[str, Any]) -> Census:
     packets = Tally(saved["packets"]["packets"], Counter(saved["packets"]["skipped"]))
     lost = {label: Counter(reasons) for label, reasons in saved["lost"].items()}
-    return Census(Counter(saved["kept"]), Counter(saved["dropped"]), lost, packets)
+    kept, dropped, reach = (Counter(saved[name]) for name in ("kept", "dropped", "reach"))
+    return Census(kept, dropped, lost, packets, reach)

@@ -4,6 +4,7 @@ import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -17,8 +18,8 @@ from flowsift.data.columns import Layout, lay_out
 from flowsift.data.delimited import Delimited, read_delimited
 from flowsift.data.dialects import Dialect, dialect_named
 from flowsift.data.reading import Rows
-from flowsift.errors import InputError
-from flowsift.storage import Input
+from flowsift.errors import InputError, LimitError
+from flowsift.storage import DECOMPRESSION_ERRORS, Input
 
 PARQUET_MAGIC = b"PAR1"
 SHORT_LINE, LONG_LINE, NOT_A_NUMBER = (
@@ -26,6 +27,9 @@ SHORT_LINE, LONG_LINE, NOT_A_NUMBER = (
     "too many cells",
     "text where a number belongs",
 )
+TOTAL = "a total, not a flow"
+_TOTALS = ("total", "totals", "grand total", "subtotal", "sum")
+_AVERAGES = ("average", "mean")  # which may be a class
 _MISSING = ("", "na", "n/a", "#n/a", "null", "none", "-", "?", "#div/0!", "#num!", "#value!")
 _NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)$"
 _LOOKS_NUMERIC = re.compile(
@@ -34,12 +38,16 @@ _LOOKS_NUMERIC = re.compile(
 _GROUPED = r"^[+-]?[1-9]\d{0,2}(,\d{3})+$"
 _SAMPLE_ROWS = 200
 _PARQUET_ROWS = 65536
+_STREAMED_PARQUET_BYTES = 64 << 20
 
 
 def read_table(
     source: Input, config: DataConfig, expected: Dialect | None = None
 ) -> Iterator[Rows]:
-    """Every row of a file in order: `file`, `row`, features as float32, other columns as text."""
+    """Every row of a file in order: `file`, `row`, features as float32, other columns as text.
+
+    A column of lists or objects keeps only its name, with Arrow's null type.
+    """
     read = _parquet_blocks if source.head().startswith(PARQUET_MAGIC) else _text_blocks
     return _in_schema(source.name, *read(source, config), config, expected)
 
@@ -52,7 +60,7 @@ def read_arrow(
 
 
 _Block = tuple[dict[str, Any], np.ndarray]  # columns by our names, and each row's fault
-_FAULTS = ("", SHORT_LINE, LONG_LINE, NOT_A_NUMBER)
+_FAULTS = ("", SHORT_LINE, LONG_LINE, NOT_A_NUMBER, TOTAL)
 
 
 def _in_schema(
@@ -66,6 +74,8 @@ def _in_schema(
     for columns, faults in blocks:
         if not len(faults):
             continue
+        _mark_totals(columns, faults)
+        columns.pop("", None)
         if dialect is None:
             dialect = layout.dialect(
                 defaultdict(lambda: np.zeros(0), columns).__getitem__, expected
@@ -85,6 +95,23 @@ def _in_schema(
         yield Rows(pa.table(table), dialect)
     if not done:
         raise InputError(f"{file}: the table has no rows")
+
+
+def _mark_totals(columns: dict[str, Any], faults: np.ndarray) -> None:
+    for name, column in columns.items():
+        if isinstance(column, np.ndarray) or column.type != pa.string():
+            continue
+        is_total = to_numpy(pc.is_in(column, value_set=_total_words(name == "label")))
+        # A word that many rows hold is one of the column's values.
+        if is_total.sum() <= max(len(faults) // 10, 1):
+            faults[is_total] = _FAULTS.index(TOTAL)
+
+
+@cache
+def _total_words(is_label: bool) -> pa.Array:
+    words = _TOTALS if is_label else _TOTALS + _AVERAGES
+    cases = (str.lower, str.upper, str.title, str.capitalize)
+    return texts([case(word) + end for word in words for case in cases for end in ("", ":")])
 
 
 def _floats(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
@@ -113,11 +140,24 @@ def _parquet_blocks(source: Input, config: DataConfig) -> tuple[Layout, Iterator
             raise InputError(f"{source.name}: damaged Parquet: {error}") from error
 
     try:
-        file = pq.ParquetFile(source.stream)
-    except (pa.ArrowException, OSError) as error:
+        file = pq.ParquetFile(_seekable(source))
+    except (pa.ArrowException, OSError, EOFError, *DECOMPRESSION_ERRORS) as error:
         raise InputError(f"{source.name}: damaged Parquet: {error}") from error
     layout = _typed_layout(source.name, file.schema_arrow, config)
     return layout, blocks()
+
+
+def _seekable(source: Input) -> Any:
+    """Parquet is read from its end, which a compressed file or a pipe reaches only in memory."""
+    if not source.is_compressed and not source.piped:
+        return source.stream
+    content = source.stream.read(_STREAMED_PARQUET_BYTES + 1)
+    if len(content) > _STREAMED_PARQUET_BYTES:
+        raise LimitError(
+            f"{source.name}: Parquet that is compressed as a whole, or piped, is limited to"
+            f" {_STREAMED_PARQUET_BYTES >> 20} MiB. Give it as a plain file."
+        )
+    return pa.BufferReader(content)
 
 
 def _holds_numbers(kind: pa.DataType) -> bool:
@@ -144,13 +184,13 @@ def _typed_block(file: str, batch: pa.RecordBatch | pa.Table, layout: Layout) ->
         if pa.types.is_nested(column.type):
             if name in layout.numeric or name == "label":
                 raise InputError(f"{file}: column '{heading}' holds lists or objects")
+            columns[name] = pa.nulls(batch.num_rows)
         elif name not in layout.numeric:
             columns[name] = _text(column)
         elif _holds_numbers(column.type):
             columns[name] = _floats(column)
         else:
             columns[name] = parse_numbers(file, heading, _text(column), faults, decimal_comma=False)
-    columns.pop("", None)
     return columns, faults
 
 
@@ -175,13 +215,18 @@ def _text_blocks(source: Input, config: DataConfig) -> tuple[Layout, Iterator[_B
     )
 
 
+def _text_names(layout: Layout) -> list[str]:
+    """Columns to skip start with a space. An unnamed first one is read, as it may say "Total"."""
+    return [name if name or not place else f" {place}" for place, name in enumerate(layout.names)]
+
+
 def _clean_block(text: Delimited, block: str, layout: Layout) -> _Block | None:
     """Arrow's reading of a block, unless anything in it needs a closer look."""
-    names = [name or f" {place}" for place, name in enumerate(layout.names)]
+    names = _text_names(layout)
     types = {
         name: pa.float64() if name in layout.numeric else pa.string()
-        for name in layout.names
-        if name
+        for name in names
+        if not name.startswith(" ")
     }
     try:
         table = pyarrow.csv.read_csv(
@@ -210,7 +255,9 @@ def _untidy_block(text: Delimited, block: str, layout: Layout) -> _Block:
     # The cells of a faulty row may be cut or shifted, so none is taken for a number.
     cells = zip(*(row[:width] + [""] * (width - len(row)) for row in rows), strict=True)
     columns: dict[str, Any] = {
-        name: texts(column) for name, column in zip(layout.names, cells, strict=False) if name
+        name: texts(column)
+        for name, column in zip(_text_names(layout), cells, strict=False)
+        if not name.startswith(" ")
     }
     if not rows:
         return columns, faults

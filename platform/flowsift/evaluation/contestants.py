@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from flowsift.config import Config, Overrides, bundled, load_config, read_yaml
+from flowsift.config import Config, Overrides, as_mapping, bundled, load_config, read_yaml
 from flowsift.data.partition import Partition
 from flowsift.ensemble.routing import Ensemble
 from flowsift.errors import InputError, suggestion
@@ -14,6 +14,7 @@ from flowsift.evaluation.combiners import SelectionNet, Vote
 from flowsift.evaluation.outcome import Outcome
 from flowsift.learning import Runtime, check_settings, learn
 from flowsift.model import Model
+from flowsift.scope import check_scope
 
 NETWORKS = ("2d-cnn", "1d-cnn", "hast-1", "hast-2", "sam")
 COMBINERS = ("hard-vote", "soft-vote", "e2e-cel")
@@ -98,6 +99,10 @@ def usual_contestants(
             raise InputError(
                 f"there is no method '{name}' for these rows. {suggestion(name, known)}"
             )
+    if all(each.name in _BASELINES for each in contestants):
+        for key in as_mapping(settings):
+            if key.startswith(("ensemble.", "elm.")):
+                raise InputError(f"settings: {key} has no effect on {', '.join(wanted)}")
     return contestants
 
 
@@ -107,6 +112,7 @@ def study_contestants(study: str, config: Config, settings: Overrides) -> list[C
     variants, preset = content.pop("variants", None), content.pop("preset", None)
     if (
         content
+        or not isinstance(preset, str | None)
         or not isinstance(variants, dict)
         or not all(isinstance(each or {}, dict) for each in variants.values())
     ):
@@ -123,8 +129,9 @@ def study_contestants(study: str, config: Config, settings: Overrides) -> list[C
         Contestant(str(name), base.updated(changes or {}, study))
         for name, changes in variants.items()
     ]
-    for each in contestants:
+    for each, changes in zip(contestants, variants.values(), strict=True):
         check_settings(each.config)
+        check_scope(as_mapping(changes or {}), config, "train", origin=study)
         if not each.config.reads_like(config):
             raise InputError(
                 f"{study}: {each.name} changes the rows, which all variants must share"

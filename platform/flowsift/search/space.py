@@ -2,6 +2,8 @@
 
 import itertools
 import json
+import math
+from collections.abc import Collection
 from typing import Any, Literal
 
 from optuna import distributions
@@ -9,12 +11,14 @@ from pydantic import Field
 
 from flowsift.config import Config, Settings, bundled, flatten, read_yaml, validate
 from flowsift.elm.fitting import hidden_units
-from flowsift.errors import InputError
+from flowsift.errors import InputError, LimitError
 from flowsift.experts import create
 from flowsift.learning import check_settings
+from flowsift.scope import check_scope
 
 # These decide which rows are test rows, or what the scores mean.
 _FIXED = ("method", "split.test", "split.by", "data.binary", "cluster.")
+_MOST_POINTS = 100_000
 
 
 class Range(Settings):
@@ -48,7 +52,8 @@ class Space(Settings):
     prune: bool = True
 
     @classmethod
-    def load(cls, name: str, config: Config) -> "Space":
+    def load(cls, name: str, config: Config, kinds: Collection[str | None] = (None,)) -> "Space":
+        """`kinds` are those of the source files."""
         space: Space = validate(cls, read_yaml(bundled("spaces", name, ".yaml")), name)
         for key, values in space.parameters.items():
             if key.startswith((*_FIXED, "elm." if config.method == "ensemble" else "ensemble.")):
@@ -69,6 +74,11 @@ class Space(Settings):
                 space.parameters[key] = values.model_copy(
                     update={"low": float(values.low or 0), "high": float(values.high or 0)}
                 )
+        # A data set cannot be read again in another way.
+        check_scope(space.parameters, config, "train", set(kinds) - {"dataset"}, name)
+        points = math.prod(len(values.choices or ()) for values in space.parameters.values())
+        if space.sampler == "grid" and points > _MOST_POINTS:
+            raise LimitError(f"{name}: a grid is limited to {_MOST_POINTS} points")
         return space
 
     def distributions(self) -> dict[str, distributions.BaseDistribution]:

@@ -10,21 +10,22 @@ from flowsift.arrays import factorize, to_arrow, to_numpy
 from flowsift.config import Overrides
 from flowsift.data import labels
 from flowsift.data.background import Background
-from flowsift.data.labelled import Census, read_labelled
+from flowsift.data.labelled import Census, check_rules, read_labelled
 from flowsift.data.sources import Sources, describe, find_files
 from flowsift.evaluation import metrics
 from flowsift.evaluation.drift import Drift
 from flowsift.model import FlowModel, Verdicts
 from flowsift.storage import PathLike
 from flowsift.workflows.loading import in_batches
-from flowsift.workflows.models import open_model
+from flowsift.workflows.models import open_model_for
 
 _UNKNOWN = "(unknown)"
 
 
 def evaluate(model: PathLike, sources: Sources, *, settings: Overrides = ()) -> dict[str, Any]:
     """Score every usable row. A row of a class that the model lacks is right if flagged unknown."""
-    loaded, census = open_model(model, settings), Census()
+    files, census = find_files(sources), Census()
+    loaded = open_model_for("evaluate", model, settings, files)
     config, classes = loaded.config, [*loaded.classes, _UNKNOWN]
     # A model trained on folded labels needs them folded; one that was not can be scored so too.
     is_folded = config.data.binary and not set(loaded.classes) <= {labels.BENIGN, labels.ATTACK}
@@ -42,7 +43,7 @@ def evaluate(model: PathLike, sources: Sources, *, settings: Overrides = ()) -> 
     calibration, microseconds, unseen = np.zeros(10), list[float](), set[str]()
 
     def checked() -> Iterator[pa.Table]:
-        for file in find_files(sources):
+        for file in files:
             for rows in read_labelled(file, config, loaded.dialect, census):
                 loaded.check(rows)
                 yield rows.table
@@ -72,6 +73,7 @@ def evaluate(model: PathLike, sources: Sources, *, settings: Overrides = ()) -> 
         )
         np.add.at(flags, (is_new.astype(int), is_flagged.astype(int)), 1)
         calibration += metrics.calibration_sums(confidence[~is_new], (predicted == truth)[~is_new])
+    check_rules(config, census, every_rule=False)
     census.check(describe(sources), every_class=False)
     rows, (familiar, new) = int(matrix.sum()), flags.sum(axis=1).tolist()
     return {

@@ -5,15 +5,17 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from flowsift.config import Config
+from flowsift.config import Config, Overrides, as_mapping
 from flowsift.data.background import Background
 from flowsift.data.dataset import Dataset, collect
-from flowsift.data.labelled import Census, read_labelled
+from flowsift.data.labelled import Census, check_rules, id_prefixes, read_labelled
 from flowsift.data.partition import Partition, partition, tidy
 from flowsift.data.reading import Rows
 from flowsift.data.sources import SourceFile, Sources, describe, find_files, find_labelled_files
 from flowsift.errors import InputError
 from flowsift.progress import bar
+from flowsift.scope import Command, check_method
+from flowsift.workflows.settling import settled
 
 NO_TEST = "none"
 _BATCH_ROWS = 100_000
@@ -26,6 +28,7 @@ class Loaded:
     census: Census
     background: Background
     supplied_test: Dataset | None
+    kinds: set[str | None]  # of the source files
 
     def split(self, test: Sources | None) -> Partition:
         return partition(
@@ -33,22 +36,36 @@ class Loaded:
         )
 
 
-def load(sources: Sources, config: Config, test: Sources | None = None) -> Loaded:
+def load(
+    sources: Sources,
+    config: Config,
+    test: Sources | None = None,
+    settings: Overrides = (),
+    command: Command = "train",
+) -> Loaded:
+    """`settings` are those of `config` that were given one by one, each of which must act."""
     files, census, origin = find_labelled_files(sources), Census(), describe(sources)
-    config = _as_prepared(files, config)
-    data = _collect(files, config, census, origin, None)
-    method = "elm" if data.dialect else "ensemble"
-    if config.method not in (None, method):
-        needs = "captures or flow tables" if config.method == "elm" else "captures or payload rows"
-        raise InputError(f"{origin}: the {config.method} method needs {needs}")
-    config = config.updated({"method": method})
-    data, background = tidy(data, config, census, origin)
+    test_files = [] if test is None or test in (NO_TEST, [NO_TEST]) else find_files(test)
+    if test is not None and "split.test" in as_mapping(settings):
+        raise InputError("settings: split.test has no effect with --test")
+    config = settled(config, settings, command, files, test_files)
+    data = _collect(files, config, census, None)
+    if data is None or not test_files:
+        check_rules(config, census, every_rule=True)
+    census.check(origin, every_class=True)
+    assert data is not None
+    check_method(config, data.dialect is not None, origin)
+    config = config.updated({"method": "elm" if data.dialect else "ensemble"})
     supplied = None
-    if test is not None and test not in (NO_TEST, [NO_TEST]):
-        supplied = background.settle(
-            _collect(find_files(test), config, Census(), describe(test), data), Census()
-        )
-    return Loaded(config, data, census, background, supplied)
+    if test and test_files:
+        both = Census()
+        supplied = _collect(test_files, config, both, data)
+        both.check(describe(test), every_class=False)
+        both.add(census)
+        check_rules(config, both, every_rule=True)
+    data, background = tidy(data, config, census, origin)
+    supplied = background.settle(supplied, Census()) if supplied else None
+    return Loaded(config, data, census, background, supplied, {file.kind for file in files})
 
 
 def in_batches(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
@@ -64,34 +81,19 @@ def in_batches(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
 
 
 def _collect(
-    files: list[SourceFile], config: Config, census: Census, origin: str, like: Dataset | None
-) -> Dataset:
+    files: list[SourceFile], config: Config, census: Census, like: Dataset | None
+) -> Dataset | None:
+    prefixes = id_prefixes(files)
+
     def parts() -> Iterator[Rows]:
         dialect = like.dialect if like else None
         with bar("Reading", len(files)) as advance:
             for file in files:
-                for rows in read_labelled(file, config, dialect, census):
+                for rows in read_labelled(
+                    file, config, dialect, census, prefixes[file.location.path]
+                ):
                     dialect = dialect or rows.dialect
                     yield rows
                 advance(file.location.base_name)
 
-    data = collect(parts(), config, census, like)
-    census.check(origin, every_class=like is None)
-    assert data is not None
-    return data
-
-
-def _as_prepared(files: list[SourceFile], config: Config) -> Config:
-    """A model must read captures as its data set's were read."""
-    from flowsift.data.stored import stored_capture_settings
-
-    stored = next((file.location for file in files if file.kind == "dataset"), None)
-    if stored is None:
-        return config
-    settings = stored_capture_settings(stored)
-    if config.capture not in (Config().capture, Config().updated({"capture": settings}).capture):
-        raise InputError(
-            f"{stored}: it was prepared with other capture settings. Prepare it again to change"
-            " them."
-        )
-    return config.updated({"capture": settings})
+    return collect(parts(), config, census, like)

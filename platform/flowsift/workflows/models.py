@@ -3,11 +3,15 @@
 import os
 
 from flowsift import tracking
-from flowsift.config import Overrides
+from flowsift.config import Overrides, as_mapping, flatten
+from flowsift.data.sources import SourceFile
+from flowsift.errors import InputError
 from flowsift.folders import read_manifest
 from flowsift.model import Model
 from flowsift.model_folder import Packed
+from flowsift.scope import Command, check_scope
 from flowsift.storage import Location, PathLike
+from flowsift.workflows.settling import check_prepared
 
 
 def is_tracked(model: PathLike) -> bool:
@@ -22,6 +26,23 @@ def fetch(model: PathLike) -> Packed:
 
 def open_model(model: PathLike, settings: Overrides = ()) -> Model:
     return fetch(model).unpack(Location.of(model), settings)
+
+
+def open_model_for(
+    command: Command, model: PathLike, settings: Overrides, files: list[SourceFile]
+) -> Model:
+    """Refuses a change to the model's settings that has no effect. No files means a DataFrame."""
+    packed = fetch(model)
+    loaded, given = packed.unpack(Location.of(model), settings), as_mapping(settings)
+    trained = flatten(packed.manifest["model"]["config"])
+    changed = [name for name in given if name not in trained or given[name] != trained[name]]
+    check_scope(changed, loaded.config, command, {file.kind for file in files} or {"table"})
+    check_prepared(loaded.config, given, given, files)
+    if "data.background" in changed and trained.get("data.background") == "keep":
+        raise InputError(
+            "settings: data.background has no effect on a model that was trained with `keep`"
+        )
+    return loaded
 
 
 def current_marker(model: PathLike) -> str:

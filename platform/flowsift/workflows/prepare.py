@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from flowsift.cluster import connection
 from flowsift.config import Config, ConfigSource, Method, Overrides, load_config
+from flowsift.data.labelled import id_prefixes
 from flowsift.data.sources import SourceFile, Sources, describe, find_labelled_files
 from flowsift.data.stored import Stored, discard, publish, store_file
 from flowsift.errors import InputError
@@ -12,6 +13,7 @@ from flowsift.folders import check_output, manifest_of
 from flowsift.prediction import threads
 from flowsift.progress import bar
 from flowsift.storage import Location, PathLike
+from flowsift.workflows.settling import settled
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -37,6 +39,7 @@ def prepare(
     ]
     if not files:
         raise InputError(f"{folder}: the output cannot hold its own sources")
+    chosen = settled(chosen, settings, "prepare", files)
     parts: dict[int, Stored] = {}
     with bar("Reading", len(files)) as advance:
         for place, part in _store_all(files, chosen, folder):
@@ -67,7 +70,7 @@ def read(
     from flowsift.arrays import pick
     from flowsift.workflows.loading import load
 
-    data = load(sources, load_config(config, settings, method=method)).data
+    data = load(sources, load_config(config, settings, method=method), None, settings, "read").data
     table = data.table.drop_columns(["label", "dropped", "from_capture", "row_id"])
     table = table.select(["file", *data.columns]) if data.dialect else table
     return table.append_column("label", pick(data.classes, data.labels)).to_pandas()
@@ -76,6 +79,7 @@ def read(
 def _store_all(
     files: list[SourceFile], config: Config, folder: Location
 ) -> Iterator[tuple[int, Stored]]:
+    shared = config, folder, id_prefixes(files)
     is_large = (
         threads() > 1
         and len(files) > 1
@@ -83,9 +87,9 @@ def _store_all(
     )
     wants_ray = connection.is_configured() or is_large or (config.cluster.workers or 1) > 1
     if not wants_ray or config.cluster.workers == 1 or not all(file.kind for file in files):
-        yield from enumerate(store_file(file, config, folder) for file in files)
+        yield from enumerate(store_file(file, *shared) for file in files)
         return
     with connection.connected():
         from flowsift.cluster.tasks import run_each
 
-        yield from run_each(store_file, files, config, folder, retries=config.cluster.retries)
+        yield from run_each(store_file, files, *shared, retries=config.cluster.retries)
