@@ -1,7 +1,7 @@
 import pytest
 
 from flowsift.config import CONFIGS, Config, load_config
-from flowsift.errors import InputError
+from flowsift.errors import InputError, LimitError
 from flowsift.evaluation.contestants import study_contestants
 from flowsift.learning import check_settings
 from flowsift.search.space import Space
@@ -50,3 +50,39 @@ def test_every_bundled_file_loads():
         ).distributions()
     for study in CONFIGS.glob("studies/*.yaml"):
         assert len(study_contestants(study.stem, Config(), ())) > 2
+
+
+ALIASES = "a0: &a0 [x, x]\n" + "".join(
+    f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(12)
+)
+MERGES = "a0: &a0 {x: 1}\n" + "".join(
+    f"a{n + 1}: &a{n + 1} {{<<: [{f'*a{n},' * 9}]}}\n" for n in range(12)
+)
+
+
+@pytest.mark.parametrize(
+    "content", [None, ALIASES, MERGES, "a: &a {b: *a}", "a: " + "[" * 600], ids=range(5)
+)
+def test_settings_files_past_the_limits_are_refused(tmp_path, content):
+    with open(file := tmp_path / "c.yaml", "w") as stream:
+        stream.write(content) if content else stream.truncate(1 << 36)
+    for read in (
+        load_config,
+        lambda name: Space.load(name, Config()),
+        lambda name: study_contestants(name, Config(), ()),
+    ):
+        with pytest.raises(LimitError, match=r"c\.yaml: settings are limited to 256 KiB"):
+            read(str(file))
+
+
+def test_a_few_aliases_are_allowed(tmp_path):
+    (tmp_path / "c.yaml").write_text("data: {include: &both [a, b], exclude: *both}")
+    assert load_config(tmp_path / "c.yaml").data.exclude == ["a", "b"]
+
+
+def test_a_grid_too_large_to_list_is_refused(tmp_path):
+    names = ("c1", "c2", "particles", "iterations", "constriction")
+    lines = [f"  elm.swarm.{name}: {{choices: {list(range(1, 12))}}}" for name in names]
+    (tmp_path / "s.yaml").write_text("\n".join(["sampler: grid", "parameters:", *lines]))
+    with pytest.raises(LimitError, match="a grid is limited"):
+        Space.load(str(tmp_path / "s.yaml"), load_config(method="elm"))

@@ -2,12 +2,15 @@ import gzip
 import struct
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import flowsift
 import wire
+from flowsift.config import Config
 from flowsift.data.rules import Rules, _names_file
-from flowsift.errors import InputError
+from flowsift.errors import InputError, LimitError
+from flowsift.workflows.loading import load
 
 
 def capture(path, *packets):
@@ -197,3 +200,89 @@ def test_notes_that_can_change_no_label_are_allowed(tmp_path):
     (tmp_path / "rules.csv").write_text("label,dst_port\n# Ours\nweb,80\nother,\nEnd of table\n")
     labels = [rule["label"] for rule in Rules.load(str(tmp_path / "rules.csv")).rules]
     assert labels[:2] == ["web", "other"]
+
+
+def with_rules(folder, lines):
+    (folder / "rules.csv").write_text(f"label,pattern,dst_port,start,end\n{lines}\nBENIGN,,,,\n")
+    return {"data.labels": str(folder / "rules.csv")}
+
+
+def day(path, *ports):
+    """Sessions to these ports, at 22:13 UTC."""
+    talks = (wire.conversation(f"{path}{port}".encode(), ports=(40000, port)) for port in ports)
+    capture(path, *(packet for talk in talks for packet in talk))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("rule", "message"),
+    [
+        ("DDoS,,80,2023-11-14 19:00,2023-11-14 19:30", "but would in another time zone"),
+        ("DDoS,,80,2022-11-14 22:00,2022-11-14 22:30", "Mend it"),
+        ("DDoS,,8080,,", "Mend it"),
+        ("DDoS,fridya*,,,", "no file is named like 'fridya"),
+    ],
+)
+def test_a_rule_that_meets_no_row_is_refused(tmp_path, rule, message):
+    source, settings = (
+        day(tmp_path / "friday.pcap", 22, 80),
+        with_rules(tmp_path, f"Scan,,22,,\n{rule}"),
+    )
+    for command in (flowsift.read, lambda *a, **k: flowsift.prepare(*a, tmp_path / "set", **k)):
+        with pytest.raises(
+            InputError, match=rf"rules.csv: rule 2 \(DDoS\) meets no row.*{message}"
+        ):
+            command(source, settings=settings)
+
+
+def test_a_rule_may_be_met_by_any_one_file_or_by_the_test_rows(tmp_path):
+    first, second = day(tmp_path / "a.pcap", 22, 25), day(tmp_path / "b.pcap", 80)
+    settings = with_rules(tmp_path, "Scan,,22,,\nDDoS,,80,,\nDDoS,other-day*,,,")
+    for resumed in (0, 2):
+        result = flowsift.prepare([first, second], tmp_path / "set", settings=settings)
+        assert (len(result["classes"]), result["resumed"]) == (3, resumed)
+    assert load(first, Config().updated(settings), second).supplied_test.classes == ["DDoS"]
+
+
+def test_a_bundled_table_names_files_that_one_need_not_have(tmp_path):
+    files = [day(tmp_path / name, 80) for name in ("AIMchat1.pcap", "vpn_bittorrent.pcap")]
+    rows = flowsift.read(files, settings={"data.labels": "iscx-vpn-category"})
+    assert rows["label"].tolist() == ["chat", "p2p"]
+
+
+def test_rows_to_score_need_not_meet_every_rule(tmp_path, apps):
+    source = day(tmp_path / "a.pcap", 22, 25)
+    settings = with_rules(tmp_path, "ssh,,22,,\nDDoS,,80,,")
+    assert flowsift.evaluate(apps["model"], source, settings=settings)["rows"] == 2
+    settings = with_rules(tmp_path, "ssh,,22,2023-11-14 19:00,2023-11-14 19:30")
+    with pytest.raises(InputError, match="another time zone"):
+        flowsift.evaluate(apps["model"], source, settings=settings)
+
+
+@pytest.mark.parametrize(
+    ("heading", "times"),
+    [
+        ("Timestamp", ["14/11/2023 22:13", "14/11/2023 23:13"]),
+        ("Timestamp", ["2023-11-14T19:13:20-03:00", "2023-11-14T23:13:20Z"]),
+        ("ts", [1700000000.5, 1700003600.5]),
+        ("start", [1700000000500, 1700003600500]),
+    ],
+)
+def test_rules_label_a_table_and_its_data_set(tmp_path, heading, times):
+    table = pd.DataFrame({heading: times * 2, "dport": [80, 80, 22, 22], "size": [1, 2, 3, 4]})
+    table.to_csv(tmp_path / "bare.csv", index=False)
+    table.assign(label="old").to_csv(tmp_path / "t.csv", index=False)
+    flowsift.prepare(tmp_path / "t.csv", tmp_path / "set")
+    settings = with_rules(tmp_path, "DDoS,,80,2023-11-14 22:00,2023-11-14 22:30")
+    for source in ("bare.csv", "t.csv", "set"):
+        labels = flowsift.read(tmp_path / source, settings=settings)["label"]
+        assert labels.tolist() == ["DDoS", "BENIGN", "BENIGN", "BENIGN"]
+    table.drop(columns="dport").to_csv(tmp_path / "bare.csv", index=False)
+    with pytest.raises(InputError, match=r"bare\.csv: .*asks for dst_port"):
+        flowsift.read(tmp_path / "bare.csv", settings=settings)
+
+
+def test_a_table_of_rules_has_a_limit(tmp_path):
+    (tmp_path / "r.csv").write_bytes(gzip.compress(b"label,dst_port\n" + b"a,1\n" * 2_000_000, 1))
+    with pytest.raises(LimitError, match="rules are limited to 2 MiB"):
+        Rules.load(str(tmp_path / "r.csv"))

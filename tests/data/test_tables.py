@@ -12,7 +12,7 @@ import flowsift
 from flowsift.config import Config, DataConfig
 from flowsift.data import delimited
 from flowsift.data.dialects import DIALECTS
-from flowsift.data.features import check_table, choose_columns
+from flowsift.data.features import check_table, choose_columns, feature_matrix
 from flowsift.data.tables import read_table
 from flowsift.errors import InputError, LimitError
 from flowsift.storage import Input
@@ -220,3 +220,103 @@ def test_every_published_table_is_read_whole(tmp_path):
         if folder != "reference":
             result = flowsift.prepare(file, tmp_path / "set")
             assert result["rows"] + sum(result["dropped"].values()) == lines, file
+
+
+SMALL = "size,rate,label\n" + "".join(f"{n % 7},{n % 5},{'ab'[n % 2]}\n" for n in range(30))
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("size,rate,label\n1,2,正常\n3,4,攻击\n".encode("gbk"), "label .* is not UTF-8"),
+        ("size,rate,label\n1,2,Déni\n3,4,Dîni\n".encode("cp1252"), "label .* is not UTF-8"),
+        ("size,rate,攻击,label\n1,2,3,a\n".encode("gbk"), "header is not UTF-8"),
+        (("1,2,a\n" * 20 + SMALL).encode(), "the header is on line 21, but line 1 above"),
+        ((SMALL + "rate,size,label\n1,2,a\n").encode(), "line 32 is a second header"),
+        ((SMALL + "Bytes,Packets,Label\n1,2,a\n").encode(), "line 32 is a second header"),
+    ],
+    ids=range(6),
+)
+def test_a_table_that_would_be_misread_is_refused(content, cause, tmp_path):
+    with pytest.raises(InputError, match=f"t.csv: .*{cause}"):
+        loaded(content, tmp_path)
+
+
+def test_a_second_header_s_line_is_counted_across_blocks(monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 50)
+    with pytest.raises(InputError, match="line 33 is a second header"):
+        read("Title\n" + SMALL + "rate,size,label\n1,2,a\n")
+
+
+@pytest.mark.parametrize("dash", [b"\x96", "\ufffd".encode()])
+def test_the_dash_in_the_published_web_attack_labels(dash, tmp_path):
+    content = SMALL.encode().replace(b",b\n", b",Web Attack " + dash + b" XSS\n")
+    assert loaded(content, tmp_path)[1] == ["a", "Web Attack - XSS"]
+
+
+def test_compressed_parquet_is_read_up_to_a_limit():
+    assert read(gzip.compress(FRAME.to_parquet())).table.equals(read(FRAME.to_parquet()).table)
+    bomb = gzip.compress(b"PAR1") + gzip.compress(bytes(1 << 24), 1) * 200
+    with pytest.raises(LimitError, match=r"t\.csv: .* limited to 64 MiB"):
+        read(bomb)
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "total"),
+    [
+        ("Flow ID,size,rate,label", "x,1,2,a", "Total,9,18,"),
+        ("Flow ID,size,rate,label", "x,1,2,a", "Average:,1,2,"),
+        ("Flow ID,size,rate,label", "x,1,2,a", ",9,18,GRAND TOTAL"),
+        (",size,rate,label", "0,1,2,a", "Total,9,18,aaaaaaaaa"),
+    ],
+)
+def test_a_total_is_not_a_flow(header, row, total):
+    dropped = read("\n".join([header, *[row] * 9, total])).table["dropped"].to_pylist()
+    assert dropped == [""] * 9 + ["a total, not a flow"]
+
+
+def test_a_word_that_many_rows_hold_is_no_total():
+    rows = read("scope,size,rate,label\n" + "total,1,2,good\n" * 9 + "total,1,2,average\n")
+    assert set(rows.table["dropped"].to_pylist()) == {""}
+
+
+def test_times_and_ids_are_known_by_their_values(tmp_path):
+    dice, rows = np.random.default_rng(0), 500
+    moments = 1.6e9 + dice.uniform(0, 3e6, rows)
+    identifying = {
+        "when": moments,
+        "t_ms": (moments * 1e3).astype(int),
+        "t_ns": np.where(dice.random(rows) < 0.1, 0, moments * 1e9),
+        "day": 20200601 + dice.integers(0, 28, rows),
+        "sheet": moments / 86400 + 25569,
+        "offset": np.sort(dice.uniform(0, 60, rows)),
+        "n": np.arange(rows),
+        "key": dice.permutation(3 * rows)[:rows] + 7000,
+        "serial": np.arange(rows) + 3 * 10**8,
+    }
+    features = {
+        "volume": dice.integers(10**9, 2 * 10**9, rows),
+        "sequence": dice.integers(0, 2**32, rows),
+        "speed": np.full(rows, 10**9),
+        "window": dice.choice([42340, 43690], rows),
+        "mtu": dice.integers(0, 1500, rows),
+        "wait": dice.integers(0, 10**6, rows),
+        "sent_bytes": np.arange(rows) + 1.5e9,
+        "Idle Max": moments * 1e6,
+    }
+    lists = {"sizes": [[1, 2]] * rows}
+    table = pd.DataFrame(identifying | features | lists | {"label": ["a", "b"] * (rows // 2)})
+    table.to_parquet(tmp_path / "t.parquet")
+    flowsift.prepare(tmp_path / "t.parquet", tmp_path / "set")
+    for source in ("t.parquet", "set"):
+        data = load(tmp_path / source, Config()).data
+        assert (set(data.columns), set(data.left_out)) == (set(features), {*identifying, "sizes"})
+    assert "when" in flowsift.read(tmp_path / "set", settings=["data.include=[when]"])
+    table[["when", "sizes", "label"]].to_parquet(tmp_path / "t.parquet")
+    with pytest.raises(InputError, match=r"no numeric columns.*sizes: holds lists.*when: .* times"):
+        flowsift.read(tmp_path / "t.parquet")
+
+
+def test_a_model_that_reads_a_time_column_still_gets_its_values():
+    rows = read("start,size,label\n1600000000.5,2,a\n")
+    assert feature_matrix(rows.table, ["start"]).tolist() == [[1600000000]]

@@ -6,7 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from flowsift.data.dialects import DIALECTS, HEADINGS, IDENTIFIERS, Dialect, recognise, squash
+from flowsift.data.dialects import (
+    DIALECTS,
+    FEATURES,
+    HEADINGS,
+    IDENTIFIERS,
+    Dialect,
+    recognise,
+    squash,
+)
 from flowsift.errors import InputError, suggestion
 
 # In order of preference. Those not chosen are derived from the label, and left out.
@@ -30,6 +38,10 @@ _IDENTIFYING_WORDS = {
     *("timestamp", "ts", "date", "datetime", "epoch", "stime", "ltime", "seen"),
 }
 _IDENTIFYING_NAMES = {"", "time", "start", "end", "starttime", "endtime", "flowstart", "flowend"}
+_MEASURING_WORDS = {
+    *("size", "length", "len", "bytes", "octets", "bits", "packets", "pkts"),
+    *("duration", "dur", "iat", "idle", "rate", "bps", "pps"),
+}
 RESERVED = ("file", "row", "label", "dropped", "row_id", "from_capture")
 
 
@@ -65,6 +77,11 @@ def is_identifying(name: str) -> bool:
         or not _IDENTIFYING_WORDS.isdisjoint(_words(name))
         or _FROM_LABEL.search(squash(name)) is not None
     )
+
+
+def is_measurement(name: str) -> bool:
+    """Whether a column's name says that it is a feature, however its values look."""
+    return name in FEATURES or not _MEASURING_WORDS.isdisjoint(_words(name))
 
 
 def lay_out(

@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from flowsift.arrays import factorize, to_numpy
 from flowsift.config import DataConfig
-from flowsift.data.columns import RESERVED, name_for
+from flowsift.data.columns import RESERVED, is_measurement, name_for
 from flowsift.data.dialects import FEATURES, METERS, UNREPRODUCIBLE, Dialect
 from flowsift.data.identifiers import is_serial_number, is_time
 from flowsift.data.reading import Rows
@@ -51,9 +51,9 @@ def without_identifiers(
     table: pa.Table, columns: list[str], left_out: dict[str, str], config: DataConfig
 ) -> tuple[list[str], dict[str, str]]:
     """`choose_columns`'s answer, less the columns whose values show them to be times or ids."""
-    trusted = {*FEATURES, *map(name_for, config.include)}
+    included = set(map(name_for, config.include))
     left_out = dict(left_out)
-    if doubtful := [name for name in columns if name not in trusted]:
+    if doubtful := [name for name in columns if name not in included and not is_measurement(name)]:
         file_of = factorize(table["file"])[1]
         for name in doubtful:
             values = feature_matrix(table, [name])[0]

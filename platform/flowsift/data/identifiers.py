@@ -1,4 +1,4 @@
-"""Tells times and ids from measurements by their values, whatever their column is called."""
+"""Tells times and ids from measurements by their values."""
 
 import numpy as np
 

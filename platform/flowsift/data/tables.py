@@ -98,10 +98,14 @@ def _in_schema(
 
 
 def _mark_totals(columns: dict[str, Any], faults: np.ndarray) -> None:
-    for name, column in columns.items():
-        if isinstance(column, np.ndarray) or column.type != pa.string():
-            continue
-        is_total = to_numpy(pc.is_in(column, value_set=_total_words(name == "label")))
+    """The word stands near the row's start, in its label, or last, where pandas keeps an index."""
+    names = [
+        name
+        for name, column in columns.items()
+        if not isinstance(column, np.ndarray) and column.type == pa.string()
+    ]
+    for name in {*names[:2], *names[-1:], "label"}.intersection(names):
+        is_total = to_numpy(pc.is_in(columns[name], value_set=_total_words(name == "label")))
         # A word that many rows hold is one of the column's values.
         if is_total.sum() <= max(len(faults) // 10, 1):
             faults[is_total] = _FAULTS.index(TOTAL)
