@@ -156,7 +156,7 @@ ACTING = {
     ("classify", "idx"): "",
     ("classify", "session-set"): "",
     ("classify", "flows"): "max_open benign",
-    ("classify", "table.csv"): "benign",
+    ("classify", "table.csv"): "benign label_column",
     ("classify", "flow-set"): "benign",
 }
 
@@ -190,8 +190,9 @@ def test_a_setting_acts_or_is_refused(sources, command, source, monkeypatch, tmp
         except InputError as error:
             assert name in str(error) or "allow_other_meter" in str(error)
         else:
-            # It takes thousands of open sessions to reach the lowest max_open.
-            assert result != usual or name == "capture.max_open", f"{name} is ignored"
+            # Only thousands of open sessions, or a feature named like a label, would show these.
+            is_subtle = name == "capture.max_open" or (command, value) == ("classify", "kind")
+            assert result != usual or is_subtle, f"{name} is ignored"
             acting.add(name.rpartition(".")[2])
     assert acting == set(ACTING[command, source].split())
 

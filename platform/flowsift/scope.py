@@ -38,7 +38,7 @@ _SCOPES = {
     "mask.server_name": Scope(_JUDGING, "ensemble"),
     "data": Scope(_LOADING, "elm"),
     "data.labels": Scope(_LABELLING),
-    "data.label_column": Scope(_LABELLING, "elm", ("table",)),
+    "data.label_column": Scope(_READING, "elm", ("table",)),
     "data.binary": Scope((*_LOADING, "evaluate")),
     "data.benign": Scope(("read", *_JUDGING)),
     "data.dialect": Scope(("flows", *_READING), "elm", ("capture", "table")),

@@ -178,6 +178,12 @@ def test_a_rule_s_time_as_a_spreadsheet_writes_it(tmp_path, time):
     assert rule_starting(tmp_path, time) == [{"label": "DDoS", "start": 1499961360}]
 
 
+def test_a_rule_s_numbers_as_pandas_writes_them(tmp_path):
+    (tmp_path / "rules.csv").write_text("label,dst_port,protocol\nweb,80.0,6.0\n")
+    (rule,) = Rules.load(str(tmp_path / "rules.csv")).rules
+    assert (rule["dst_port"], rule["protocol"]) == (range(80, 81), 6)
+
+
 def test_a_rule_s_time_needs_its_date(tmp_path):
     with pytest.raises(InputError, match="rule 1: '15:56' is not a time"):
         rule_starting(tmp_path, "15:56")

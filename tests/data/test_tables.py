@@ -275,6 +275,11 @@ def test_a_total_is_not_a_flow(header, row, total):
     assert dropped == [""] * 9 + ["a total, not a flow"]
 
 
+def test_a_line_of_units_is_not_a_flow():
+    rows = read("id,size,rate,label\n-,-,-,\n1,2,3,a\n2,,,a\n")
+    assert rows.table["dropped"].to_pylist() == ["no numbers and no label", "", ""]
+
+
 def test_a_word_that_many_rows_hold_is_no_total():
     rows = read("scope,size,rate,label\n" + "total,1,2,good\n" * 9 + "total,1,2,average\n")
     assert set(rows.table["dropped"].to_pylist()) == {""}

@@ -40,7 +40,11 @@ log = logging.getLogger(__name__)
 
 def _ports(text: str) -> range:
     low, _, high = text.partition("-")
-    return range(int(low), int(high or low) + 1)
+    return range(int(low.removesuffix(".0")), int((high or low).removesuffix(".0")) + 1)
+
+
+def _protocol(text: str) -> int:
+    return _PROTOCOLS.get(text.casefold()) or int(text.removesuffix(".0"))
 
 
 def _time(text: str) -> float:
@@ -71,7 +75,7 @@ _COLUMNS: dict[str, tuple[Any, str]] = {
     "src_port": _PORT,
     "dst_ip": _ADDRESS,
     "dst_port": _PORT,
-    "protocol": (lambda text: _PROTOCOLS.get(text.casefold()) or int(text), "tcp, udp or a number"),
+    "protocol": (_protocol, "tcp, udp or a number"),
     "start": _TIME,
     "end": _TIME,
 }
@@ -252,7 +256,7 @@ def _address(cell: str) -> Any:
 def _number(cell: str) -> int:
     """A row's port or protocol, or -1 if its cell holds none."""
     with suppress(ValueError):
-        return _PROTOCOLS.get(cell.casefold()) or int(cell.removesuffix(".0"))
+        return _protocol(cell)
     return -1
 
 

@@ -28,6 +28,7 @@ SHORT_LINE, LONG_LINE, NOT_A_NUMBER = (
     "text where a number belongs",
 )
 TOTAL = "a total, not a flow"
+NO_NUMBERS = "no numbers and no label"
 _TOTALS = ("total", "totals", "grand total", "subtotal", "sum")
 _AVERAGES = ("average", "mean")  # which may be a class
 _MISSING = ("", "na", "n/a", "#n/a", "null", "none", "-", "?", "#div/0!", "#num!", "#value!")
@@ -60,7 +61,7 @@ def read_arrow(
 
 
 _Block = tuple[dict[str, Any], np.ndarray]  # columns by our names, and each row's fault
-_FAULTS = ("", SHORT_LINE, LONG_LINE, NOT_A_NUMBER, TOTAL)
+_FAULTS = ("", SHORT_LINE, LONG_LINE, NOT_A_NUMBER, TOTAL, NO_NUMBERS)
 
 
 def _in_schema(
@@ -271,6 +272,10 @@ def _untidy_block(text: Delimited, block: str, layout: Layout) -> _Block:
     for name, column in numbers.items():
         heading = layout.header[layout.names.index(name)]
         columns[name] = parse_numbers(text.name, heading, column, faults, decimal_comma)
+    if numbers:  # such a line is a note, or gives the columns' units
+        is_note = (faults == 0) & np.isnan([columns[name] for name in numbers]).all(axis=0)
+        is_note &= to_numpy(pc.equal(columns.get("label", blanks), blanks))
+        faults[is_note] = _FAULTS.index(NO_NUMBERS)
     return columns, faults
 
 
