@@ -20,7 +20,7 @@ from flowsift.model import NUMERIC_IDENTIFIERS, Model, Prepared, Verdicts
 from flowsift.output import conform
 from flowsift.prefetch import prefetched
 from flowsift.storage import PathLike
-from flowsift.workflows.models import open_model
+from flowsift.workflows.models import open_model_for
 from flowsift.workflows.results import Stream
 
 if TYPE_CHECKING:
@@ -56,9 +56,9 @@ def stream_labels(
         if settings:
             raise InputError("settings cannot be changed on a server's model")
         return _from_server(server, str(model), inputs, explain)
-    loaded, tally = open_model(model, settings), Tally()
-    summary = Summary(benign_class(loaded))
     files = [] if hasattr(inputs, "columns") else find_files(inputs)
+    loaded, tally = open_model_for("classify", model, settings, files), Tally()
+    summary = Summary(benign_class(loaded))
     if not files:
         from flowsift.data.tables import read_arrow
 

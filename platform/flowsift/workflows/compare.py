@@ -10,7 +10,7 @@ import pandas as pd
 
 from flowsift import tracking
 from flowsift.cluster import connection
-from flowsift.config import ConfigSource, Method, Overrides, load_config
+from flowsift.config import ConfigSource, Method, Overrides, as_mapping, load_config
 from flowsift.data.labelled import Census
 from flowsift.data.partition import Partition, around, grouping_of
 from flowsift.data.sources import Sources, describe
@@ -74,9 +74,11 @@ def compare(
         raise InputError(
             "compare needs test rows: held out, from --test, or by --folds (which --repeats needs)"
         )
+    if folds > 1 and "split.test" in as_mapping(settings):
+        raise InputError("settings: split.test has no effect with --folds")
     check_settings(chosen)
     check_output(folder)
-    loaded = load(sources, chosen, test)
+    loaded = load(sources, chosen, test, settings)
     chosen, first = loaded.config, _split(loaded, test, folds, 0)
     shown = (
         study_contestants(str(study), chosen, settings)

@@ -7,11 +7,12 @@ import pyarrow as pa
 
 from flowsift.arrays import repeated, to_arrow, to_numpy
 from flowsift.capture.packets import Tally
-from flowsift.config import ConfigSource, Overrides, load_config
+from flowsift.config import ConfigSource, Overrides, as_mapping, load_config
 from flowsift.data.dialects import DIALECTS, FEATURES, IDENTIFIERS, Dialect, dialect_named
 from flowsift.data.reading import ONE_PACKET, SESSION_COLUMNS, capture_flows, capture_sessions
 from flowsift.data.sources import Sources, find_files
 from flowsift.prefetch import prefetched
+from flowsift.scope import check_scope
 from flowsift.storage import Input, PathLike, open_input
 from flowsift.workflows.results import Stream
 
@@ -43,6 +44,7 @@ def flows(
 
 def stream_sessions(captures: Sources, config: ConfigSource, settings: Overrides) -> Stream:
     chosen = load_config(config, settings)
+    check_scope(as_mapping(settings), chosen, "sessions")
     return _stream(
         captures,
         lambda source, tally: capture_sessions(source, chosen, tally, views=False),
@@ -52,6 +54,7 @@ def stream_sessions(captures: Sources, config: ConfigSource, settings: Overrides
 
 def stream_flows(captures: Sources, config: ConfigSource, settings: Overrides) -> Stream:
     chosen = load_config(config, settings)
+    check_scope(as_mapping(settings), chosen, "flows")
     dialect = dialect_named(chosen.data.dialect or "corrected")
     # Today's corrected meter stands in for its 2021 version, whose few differences are not kept.
     dialect = DIALECTS["corrected"] if dialect.meter == "corrected" else dialect

@@ -58,7 +58,7 @@ def train(
     )
     check_settings(chosen)
     check_output(folder)
-    loaded = load(sources, chosen, test)
+    loaded = load(sources, chosen, test, settings)
     parts = loaded.split(test)
     key = work_key(loaded, parts, folder)
     # A run that holds a model's final figures is closed for good.

@@ -58,10 +58,10 @@ def tune(
     )
     check_settings(base)
     check_output(folder)
-    loaded = load(sources, base, test)
+    loaded = load(sources, base, test, settings)
     base, parts = loaded.config, loaded.split(test)
     searched, parameters = (
-        Space.load(str(space or base.method), base),
+        Space.load(str(space or base.method), base, loaded.kinds),
         tracking.flat_parameters(base),
     )
     record = Record.resume_or_start(
