@@ -8,11 +8,12 @@ from typing import Any, ClassVar, Generic, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from flowsift.arrays import factorize, pick, to_arrow
+from flowsift.arrays import factorize, pick, to_arrow, to_numpy
 from flowsift.capture.sessions import VIEW_COLUMNS
 from flowsift.config import Config
 from flowsift.data.dialects import IDENTIFIERS, Dialect
 from flowsift.data.features import check_table, feature_matrix
+from flowsift.data.labels import find_benign
 from flowsift.data.reading import Rows
 from flowsift.data.refine import NO_HANDSHAKE
 from flowsift.data.views import Sessions
@@ -26,6 +27,7 @@ from flowsift.prediction import Prediction, in_parallel, threads
 
 Inputs = TypeVar("Inputs")
 NO_VIEW = "no expert can read what was captured of it"
+ONE_WAY = "the capture is one-way, so an attack would look benign"
 _FEWEST_AT_ONCE, _MOST_AT_ONCE = 256, 2048  # sessions; each chunk has a fixed cost
 
 
@@ -54,6 +56,7 @@ class Prepared(Generic[Inputs]):
     reasons: list[str]
     reason_of: np.ndarray  # 0 for the rows in `inputs`
     inputs: Inputs
+    one_way: np.ndarray | None = None  # the rows of which only one direction was captured
 
 
 @dataclass
@@ -106,7 +109,10 @@ class Model(ABC, Generic[Inputs]):
             [reasons.index(reason) if reason in reasons else 0 for reason in found]
         )[found_of]
         judged = rows.table.filter(to_arrow(reason_of == 0)) if reason_of.any() else rows.table
-        return Prepared(self._identity(rows.table), reasons, reason_of, self.inputs(judged))
+        one_way = None if rows.one_way is None else to_numpy(rows.one_way)
+        return Prepared(
+            self._identity(rows.table), reasons, reason_of, self.inputs(judged), one_way
+        )
 
     def finish(
         self,
@@ -124,12 +130,14 @@ class Model(ABC, Generic[Inputs]):
 
         labels = spread(verdicts.labels, -1)
         reason_of[judged & (labels < 0)] = len(prepared.reasons)
+        is_withheld = self._cannot_be_cleared(prepared, labels)
+        labels[is_withheld], reason_of[is_withheld] = -1, len(prepared.reasons) + 1
         columns = {
             "label": pick(["", *self.classes], labels + 1),
             "confidence": to_arrow(spread(verdicts.confidence, 0), labels >= 0),
             **self._expert_column(spread(verdicts.expert, -1)),
-            "unknown": to_arrow(spread(verdicts.unknown, False)),
-            "reason": pick([*prepared.reasons, NO_VIEW], reason_of),
+            "unknown": to_arrow(spread(verdicts.unknown, False) | is_withheld),
+            "reason": pick([*prepared.reasons, NO_VIEW, ONE_WAY], reason_of),
         }
         if self.host_limit is not None:
             columns["strangeness"] = to_arrow(spread(verdicts.strangeness, 0), labels >= 0)
@@ -148,6 +156,15 @@ class Model(ABC, Generic[Inputs]):
 
     def _expert_column(self, experts: np.ndarray) -> dict[str, pa.Array]:
         return {}
+
+    def _cannot_be_cleared(self, prepared: Prepared[Inputs], labels: np.ndarray) -> np.ndarray:
+        """The one-way flows that look benign to a model that learned from both directions."""
+        if prepared.one_way is not None and prepared.one_way.any():
+            benign = find_benign(self.classes, self.config.data.benign)
+            replies = self.facts.get("profile", {}).get("Total Bwd packets")
+            if benign is not None and not (replies and replies["edges"] == [0]):
+                return np.asarray(prepared.one_way & (labels == benign))
+        return np.zeros(len(labels), bool)
 
 
 def _verdicts(prediction: Prediction, labels: np.ndarray, strangeness: np.ndarray) -> Verdicts:

@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from flowsift.capture.clock import advance
 from flowsift.capture.compiled import Record, kernel, wide
+from flowsift.capture.directions import REPLY_FIELDS, note_replies
 from flowsift.capture.record import ACK, FIN, RST, SECOND, SYN, TCP
 from flowsift.capture.segments import SIZED_PACKETS, add_payload, distance
 from flowsift.capture.table import CLOSED, FREE, LONE, OPEN, REPORTED, detach
@@ -12,6 +14,7 @@ SESSION = np.dtype(
         ("serial", "i8"),  # the number of its first packet in the capture
         ("first", "i8"),
         ("last", "i8"),
+        ("previous", "i8"),
         ("last_payload", "i8"),
         # Pairs are by side.
         ("packets", "i8", 2),
@@ -19,6 +22,7 @@ SESSION = np.dtype(
         ("isn", "u4", 2),  # the initial sequence number, or until it is known the first seen
         ("reach", "u4", 2),  # the end of the furthest segment kept
         ("has_isn", "u1", 2),
+        ("syn", "u1", 2),
         ("sent", "u1", 2),
         ("fin", "u1", 2),
         ("reset", "?"),
@@ -26,6 +30,7 @@ SESSION = np.dtype(
         ("client", "u1"),
         ("count", "u1"),  # segments kept
         ("gaps", "f4", SIZED_PACKETS),
+        *REPLY_FIELDS,
     ],
     align=True,
 )
@@ -56,7 +61,8 @@ def track(
             continue
         session, state = sessions[slot], states[slot]
         timeout = tcp_timeout if packet.protocol == TCP else udp_timeout
-        is_new = state == FREE or packet.time - session.last > timeout
+        last = session.last
+        is_new = advance(session, packet.time) > timeout or state == FREE
         if not is_new and packet.flags & SYN:
             is_new = _reopens(session, side, packet)
         if state == REPORTED and not is_new:
@@ -66,19 +72,18 @@ def track(
             is_new = True
         if is_new:
             if state > REPORTED:
+                session.last = last
                 aside = detach(slot, keys, sessions, states, deadlines, spare)
                 for place in range(session.count):
                     segments[aside, place] = segments[slot, place]
             _open(session, side, packet, serial + number)
-        if packet.protocol == TCP:
+        if packet.protocol == TCP and packet.header:
             _follow_tcp(session, side, packet)
-        session.first, session.last = (
-            min(session.first, packet.time),
-            max(session.last, packet.time),
-        )
+            note_replies(session, packet)
+        session.first = min(session.first, packet.time)
         session.packets[side] += 1
         session.bytes[side] += packet.size
-        if packet.size and not packet.flags & RST:
+        if packet.size and packet.header and not packet.flags & RST:
             add_payload(
                 session, segments[slot], side, packet, data, blocks, spare_blocks, keep_headers
             )
@@ -97,6 +102,10 @@ def _is_closed(session: Record) -> bool:
 @kernel
 def _reopens(session: Record, side: int, packet: Record) -> bool:
     """Whether a SYN or SYN-ACK starts another connection on the same ports."""
+    if not session.syn[side] and packet.time < session.last:  # its own, stored late?
+        lead = distance(packet.seq, session.isn[side])
+        if (session.packets[side] or session.has_isn[side]) and 0 <= lead <= _WINDOW:
+            return False
     if _is_closed(session) and (session.count or session.fin[0] or session.fin[1]):
         return True
     client, isn = (1 - side, packet.ack - 1) if packet.flags & ACK else (side, wide(packet.seq))
@@ -115,10 +124,12 @@ def _port_rank(port: int, protocol: int) -> int:
 
 @kernel
 def _open(session: Record, side: int, packet: Record, serial: int) -> None:
-    session.serial, session.first, session.last = serial, packet.time, packet.time
+    session.serial = serial
+    session.first = session.last = session.previous = packet.time
+    session.replies = session.last_ack = session.has_syn = 0
     for each in range(2):
         session.packets[each] = session.bytes[each] = 0
-        session.has_isn[each] = session.sent[each] = session.fin[each] = False
+        session.has_isn[each] = session.syn[each] = session.sent[each] = session.fin[each] = False
     session.reset = session.handshake = False
     session.count = 0
     # Until a handshake or a hello says otherwise, the end with the lower kind of port serves.
@@ -130,7 +141,7 @@ def _open(session: Record, side: int, packet: Record, serial: int) -> None:
 @kernel
 def _follow_tcp(session: Record, side: int, packet: Record) -> None:
     if packet.flags & SYN:
-        session.isn[side], session.has_isn[side] = packet.seq, True
+        session.isn[side], session.has_isn[side], session.syn[side] = packet.seq, True, True
         if not session.handshake:
             session.handshake, session.client = True, 1 - side if packet.flags & ACK else side
         if packet.flags & ACK and not session.has_isn[1 - side]:

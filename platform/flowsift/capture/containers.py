@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from flowsift.capture.compiled import Record, be16, be32, kernel, le16, le32, wide
-from flowsift.capture.record import SECOND
+from flowsift.capture.record import PACKET, SECOND
 from flowsift.errors import InputError, LimitError
 
 MAX_RECORD_BYTES = 16 << 20
@@ -25,10 +25,14 @@ _PCAP_MAGICS = {
 }
 _SNOOP_LINKS = {0: 1, 4: 1}
 _NO_LINK = 0xFFFF
+_YEAR = 365 * 86400 * SECOND
 _LATEST_SECOND = 2**33  # keeps nanoseconds, and sums of them, inside 64 bits
 
 _STATE = np.dtype(
-    [(name, "i8") for name in ("kind", "big", "tick", "header", "link", "interfaces", "time")]
+    [
+        (name, "i8")
+        for name in ("kind", "magic", "big", "tick", "header", "link", "interfaces", "time")
+    ]
 )
 _INTERFACE = np.dtype([(name, "i8") for name in ("link", "snap", "per_second", "offset")])
 
@@ -68,6 +72,10 @@ class Container:
             )
         return count, at
 
+    def find_record(self, data: np.ndarray, since: int) -> int:
+        """Where a record starts in bytes from further on in the file, or 0 if none is found."""
+        return _find_record(data, self._state, self._interfaces, np.zeros(8, PACKET), since)
+
     def _read_file_header(self, data: np.ndarray) -> int:
         head, state = data[:24].tobytes(), self._state[0]
         if head[:4] == _PCAPNG_MAGIC:
@@ -83,6 +91,7 @@ class Container:
             header = 24
         state["kind"], state["big"] = _PCAP, order == ">"
         state["tick"], state["header"] = tick, header
+        state["magic"] = struct.unpack_from(f"{order}I", head)[0]
         state["link"] = struct.unpack_from(f"{order}I", head, 20)[0] & 0xFFFF
         return 24
 
@@ -115,7 +124,7 @@ def _u32(data: np.ndarray, at: int, big: int) -> Any:
 @kernel
 def _describe(packet: Record, time: int, link: int, start: int, captured: int, size: int) -> None:
     packet.time = time
-    packet.link = link
+    packet.link, packet.network = link, 0
     packet.start = start
     packet.captured = captured
     packet.size = max(captured, min(size, MAX_RECORD_BYTES))
@@ -137,6 +146,12 @@ def _index(
         else:
             captured, size = _u32(data, at + 8, big), _u32(data, at + 12, big)
             length = header + captured
+            if not captured and _u32(data, at, big) == state.magic:  # files joined by `cat`
+                if at + 24 > len(data):
+                    break
+                state.link = _u32(data, at + 20, big) & 0xFFFF
+                at += 24
+                continue
             time = _u32(data, at, big) * SECOND + _u32(data, at + 4, big) * state.tick
         if length > MAX_RECORD_BYTES:
             return count, at, _TOO_LONG
@@ -148,6 +163,22 @@ def _index(
         count += 1
         at += length
     return count, at, _MORE
+
+
+@kernel
+def _find_record(
+    data: np.ndarray, states: np.ndarray, interfaces: np.ndarray, packets: np.ndarray, since: int
+) -> int:
+    known = states[0].interfaces
+    for at in range(1, len(data)):
+        count, end, _ = _index(data, at, states, interfaces, packets)
+        states[0].interfaces = known
+        is_sane = count == len(packets) or (count > 0 and end == len(data))
+        for number in range(count):
+            is_sane &= packets[number].captured > 0 and abs(packets[number].time - since) < _YEAR
+        if is_sane:
+            return at
+    return 0
 
 
 @kernel

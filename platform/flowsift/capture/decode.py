@@ -42,6 +42,8 @@ def _decode(data: np.ndarray, packet: Record) -> int:
         elif layer == links.IPV6:
             status, at, wire = _ipv6(data, at, end, wire, packet)
         else:
+            if links.is_vlan(layer) and at + 2 <= end:
+                _enter_network(packet, be16(data, at) & 0xFFF)
             layer, at = links.next_layer(layer, data, at, end)
             continue
         end = min(end, wire)
@@ -49,12 +51,15 @@ def _decode(data: np.ndarray, packet: Record) -> int:
             protocol = packet.protocol
             if protocol == 4 or protocol == 41 or protocol == 47:
                 layer = links.GRE if protocol == 47 else links.ANY_IP
+                packet.network = 0  # a tunnel's own packets may take any path
                 continue
             status = _transport(data, at, end, wire, packet)
             at += packet.header
             if status == USABLE and protocol == UDP:
                 layer, inner = links.udp_tunnel(packet.src_port, packet.dst_port, data, at, end)
                 if layer != links.NO_TUNNEL:
+                    packet.network = 0
+                    _enter_network(packet, links.overlay_id(packet.dst_port, data, at))
                     at = inner
                     continue
         packet.start = at
@@ -63,6 +68,12 @@ def _decode(data: np.ndarray, packet: Record) -> int:
         packet.padding = frame_end - wire
         return status
     return TOO_DEEP
+
+
+@kernel
+def _enter_network(packet: Record, ident: int) -> None:
+    if ident:  # VLAN 0 only carries a priority
+        packet.network = (wide(packet.network) * 4099 + ident) % 65521
 
 
 @kernel
@@ -77,11 +88,11 @@ def _ipv4(data: np.ndarray, at: int, end: int, wire: int, packet: Record) -> tup
     packet.src[0] = packet.dst[0] = 0
     packet.src[1] = IPV4_MAPPED | be32(data, at + 12)
     packet.dst[1] = IPV4_MAPPED | be32(data, at + 16)
-    packet.protocol = data[at + 9]
+    packet.protocol, packet.ident = data[at + 9], be16(data, at + 4)
     fragment = be16(data, at + 6) & 0x3FFF
     if fragment:
         packet.seq, packet.flags = (fragment & 0x1FFF) * 8, fragment >> 13
-        packet.ack = be16(data, at + 4)
+        packet.ack = packet.ident
         return FRAGMENT, at + header, wire
     return _extensions(data, at + header, end, wire, packet, False)
 
@@ -97,7 +108,7 @@ def _ipv6(data: np.ndarray, at: int, end: int, wire: int, packet: Record) -> tup
         wire = min(wire, at + 40 + length)
     packet.src[0], packet.src[1] = be64(data, at + 8), be64(data, at + 16)
     packet.dst[0], packet.dst[1] = be64(data, at + 24), be64(data, at + 32)
-    packet.protocol = data[at + 6]
+    packet.protocol, packet.ident = data[at + 6], 0
     return _extensions(data, at + 40, end, wire, packet, True)
 
 

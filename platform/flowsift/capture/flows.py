@@ -1,6 +1,6 @@
 """Reads a capture as rows of CICFlowMeter's features."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from flowsift.arrays import repeated, to_arrow
 from flowsift.capture import meter as m
+from flowsift.capture.directions import Directions
 from flowsift.capture.endpoints import endpoint_columns, oriented
 from flowsift.capture.packets import Batch, Tally
 from flowsift.capture.record import SECOND, TCP, UDP
@@ -29,24 +30,33 @@ _OPEN_MEMORY, _ENDED_MEMORY = 3600 * SECOND, 600 * SECOND
 
 
 def read_flows(
-    source: Input, config: CaptureConfig, tally: Tally, *, original: bool, count_padding: bool
+    parts: Iterable[Input],
+    config: CaptureConfig,
+    tally: Tally,
+    directions: Directions,
+    *,
+    original: bool,
+    count_padding: bool,
 ) -> Iterator[pa.Table]:
-    """Tables with the corrected meter's column names, one-packet flows included."""
-    return _FlowTracker(config, original, count_padding).read(source, tally)
+    """Tables of the corrected meter's columns, `file` and `one_way`, one-packet flows included."""
+    return _FlowTracker(config, directions, original, count_padding).read(parts, tally)
 
 
 class _FlowTracker(Tracker[pa.Table]):
     other_protocols = True
 
-    def __init__(self, config: CaptureConfig, original: bool, count_padding: bool) -> None:
+    def __init__(
+        self, config: CaptureConfig, directions: Directions, original: bool, count_padding: bool
+    ) -> None:
         super().__init__(m.FLOW, config.max_open)
         self._original, self._count_padding = original, count_padding
+        self._directions = directions
         self._recent = np.zeros(m.RECENT_SHAPE, np.int64)
 
     def ingest(self, batch: Batch, slots: np.ndarray, sides: np.ndarray, tally: Tally) -> None:
         table = self.keys, self.records, self.states, self.deadlines, self.spare
-        serial, rules = tally.packets - len(batch.packets), (self._original, self._count_padding)
-        m.measure(batch.packets, serial, slots, sides, table, self._recent, *rules)
+        rules = self._original, self._count_padding
+        m.measure(batch.packets, self.serial, slots, sides, table, self._recent, *rules)
 
     def remembered_until(self, slots: np.ndarray) -> np.ndarray:
         is_open = (self.keys["protocol"][slots] == TCP) & (self.records["stage"][slots] != m.ENDED)
@@ -54,7 +64,13 @@ class _FlowTracker(Tracker[pa.Table]):
 
     def report(self, slots: np.ndarray) -> pa.Table:
         keys, flows = self.keys.take(slots), self.records.take(slots)
-        return flow_table(keys, flows, self._original)
+        packets = flows["series"][:, m.LENGTH : m.LENGTH + 2, m.COUNT]
+        # All the flows of a connection get one file, so that no split by file parts them.
+        return (
+            flow_table(keys, flows, self._original)
+            .add_column(0, "file", self.files(flows["connection"]))
+            .append_column("one_way", to_arrow(self._directions.add(packets, flows["replies"])))
+        )
 
 
 def flow_table(keys: np.ndarray, flows: np.ndarray, original: bool) -> pa.Table:

@@ -14,7 +14,7 @@ ANY_IP, LLC, WIFI, GRE = range(0x10000, 0x10004)
 NO_TUNNEL = 0x10004
 RAW_IP_LINK = 101
 _VXLAN_PORT, _LINUX_VXLAN_PORT, _GENEVE_PORT, _GTP_PORT = 4789, 8472, 6081, 2152
-_TEREDO_PORT, _CAPWAP_PORT = 3544, 5247
+_TEREDO_PORT, _CAPWAP_PORT, _TZSP_PORT = 3544, 5247, 37008
 
 
 @kernel
@@ -53,12 +53,23 @@ def first_layer(link: int, data: np.ndarray, at: int, end: int) -> tuple[int, in
 
 
 @kernel
+def is_vlan(layer: int) -> bool:
+    return layer == 0x8100 or layer == 0x88A8 or layer == 0x9100
+
+
+@kernel
 def next_layer(layer: int, data: np.ndarray, at: int, end: int) -> tuple[int, int]:
     """Step over one layer that is not IP."""
     if layer == ETHERNET:
         return _ether_type(data, at + 12, end, at + 14)
-    if layer == 0x8100 or layer == 0x88A8 or layer == 0x9100:  # VLAN and QinQ
+    if is_vlan(layer):
         return _ether_type(data, at + 2, end, at + 4)
+    if layer == 0x8926:  # Cisco VN-Tag
+        return _ether_type(data, at + 4, end, at + 6)
+    if layer == 0x893F:  # its standard successor, the E-Tag of 802.1BR
+        return _ether_type(data, at + 6, end, at + 8)
+    if layer == 0x88E7:  # provider backbone bridging
+        return ETHERNET, at + 4
     if layer == 0x8864:  # PPPoE session
         return PPP, at + 6
     if layer == 0x88BE:  # ERSPAN II
@@ -122,7 +133,27 @@ def udp_tunnel(
             # Cisco's access points swap the two bytes of the frame control.
             swapped = wide(data[after + 1] & 0x0F == 0x08 and data[after] & 0x0F != 0x08)
             return _wifi(data, after, end, False, swapped)
+    # TZSP, version 1, around a packet that was received or is to be sent.
+    if (dst_port == _TZSP_PORT or src_port == _TZSP_PORT) and be16(data, at) & 0xFFFE == 0x0100:
+        return _tzsp(data, at, end)
     return NO_TUNNEL, at
+
+
+@kernel
+def overlay_id(dst_port: int, data: np.ndarray, at: int) -> int:
+    """The network that a VXLAN or Geneve header names, and 0 for other tunnels."""
+    has_id = dst_port == _VXLAN_PORT or dst_port == _LINUX_VXLAN_PORT or dst_port == _GENEVE_PORT
+    return be32(data, at + 4) >> 8 if has_id else 0
+
+
+@kernel
+def _tzsp(data: np.ndarray, at: int, end: int) -> tuple[int, int]:
+    inner, field = be16(data, at + 2), at + 4
+    while field + 1 < end and data[field] != 1:  # tagged fields, up to the one that ends them
+        field += 2 + wide(data[field + 1]) if data[field] else 1
+    if field + 1 >= end or not (inner == 1 or inner == 18):
+        return NO_TUNNEL, at
+    return ETHERNET if inner == 1 else WIFI, field + 1
 
 
 @kernel

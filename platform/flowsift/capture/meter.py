@@ -6,7 +6,9 @@ it they are the corrected meter's. Times are microseconds, as in both.
 
 import numpy as np
 
+from flowsift.capture.clock import advance
 from flowsift.capture.compiled import Record, kernel, mix, wide
+from flowsift.capture.directions import REPLY_FIELDS, note_replies
 from flowsift.capture.record import ACK, FIN, ICMP, ICMPV6, PSH, RST, SYN, TCP, UDP, URG
 from flowsift.capture.table import FREE, LONE, OPEN, REPORTED, detach
 
@@ -32,8 +34,9 @@ FLOW = np.dtype(
         ("serial", "i8"),
         ("connection", "i8"),  # the serial of the first flow that this one continues
         ("last", "i8"),  # nanoseconds, for the table
+        ("previous", "i8"),
         ("start", "i8"),
-        ("end", "i8"),
+        ("end", "i8"),  # its start and its duration, whatever the clock did meanwhile
         ("earlier_time", "i8"),  # of the connection, before this flow
         ("burst_start", "i8"),
         ("burst_end", "i8"),
@@ -42,9 +45,11 @@ FLOW = np.dtype(
         ("icmp", "i4"),
         ("stage", "u1"),
         ("source", "u1"),
+        ("is_opened", "?"),  # by a SYN that was captured
         ("flags", "i4", 8),
         ("series", "f8", (7, 6)),
         ("counts", "i8", (18, 2)),
+        *REPLY_FIELDS,
     ],
     align=True,
 )
@@ -68,8 +73,14 @@ def measure(
         slot, side, packet = slots[number], wide(sides[number]), packets[number]
         if slot < 0:
             continue
-        flow, state, time = flows[slot], states[slot], packet.time // 1000
-        is_first = state <= REPORTED or _starts_another(flow, packet, time, original)
+        flow, state, stamp = flows[slot], states[slot], packet.time // 1000
+        time = flow.end + advance(flow, stamp * 1000) // 1000
+        is_late_syn = state > REPORTED and _is_late_syn(flow, packet, stamp)
+        if is_late_syn:
+            flow.start, flow.previous, time = stamp, flow.last, flow.end
+        is_first = not is_late_syn and (
+            state <= REPORTED or _starts_another(flow, packet, time, original)
+        )
         if is_first:
             if state > REPORTED:
                 detach(slot, keys, flows, states, deadlines, spare)
@@ -79,6 +90,7 @@ def measure(
                 flow.earlier_time, flow.connection = 0, serial + number
                 answers = packet.flags & (SYN | ACK) == SYN | ACK and not original
                 flow.source = 1 - side if answers else side
+            time = stamp
             _open(flow, packet, time, serial + number)
         # Unlike the meter we also look at ports, which matters where both ends share an address.
         direction = 0 if side == flow.source or (original and is_first) else 1
@@ -86,14 +98,22 @@ def measure(
         if packet.protocol != TCP and packet.protocol != UDP:
             length = 0
         _add(flow, packet, time, direction, length, is_first, original)
-        if packet.protocol == TCP:
+        if packet.protocol == TCP and packet.header:
+            note_replies(flow, packet)
+            flow.is_opened |= packet.flags & (SYN | ACK) == SYN
             if not original and _is_resent(recent, flow.connection, side, packet):
                 flow.counts[RESENT, direction] += 1
-            if not is_first:
+            if not is_first and not is_late_syn:
                 _follow_close(flow, packet.flags, original)
-        flow.last = packet.time
         states[slot] = LONE if is_first else OPEN
-        deadlines[slot] = (flow.start + FLOW_TIMEOUT) * 1000
+        deadlines[slot] = (flow.start + FLOW_TIMEOUT + stamp - time) * 1000
+
+
+@kernel
+def _is_late_syn(flow: Record, packet: Record, stamp: int) -> bool:
+    """Whether this is the SYN that opened the flow, stored after other packets of it."""
+    is_syn = packet.flags & (SYN | ACK) == SYN
+    return is_syn and not flow.is_opened and flow.end - FLOW_TIMEOUT <= stamp < flow.start
 
 
 @kernel
@@ -133,6 +153,8 @@ def _follow_close(flow: Record, flags: int, original: bool) -> None:
 def _open(flow: Record, packet: Record, time: int, serial: int) -> None:
     flow.serial, flow.stage, flow.subflows = serial, RUNNING, 0
     flow.start = flow.end = flow.burst_start = flow.burst_end = time
+    flow.last = flow.previous = time * 1000
+    flow.replies = flow.last_ack = flow.has_syn = flow.is_opened = 0
     is_icmp = packet.protocol == ICMP or packet.protocol == ICMPV6
     flow.icmp = packet.window if is_icmp else -1
     for bit in range(8):

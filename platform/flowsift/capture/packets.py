@@ -4,15 +4,17 @@ import logging
 import select
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from flowsift.capture.clock import Clock
 from flowsift.capture.containers import Container, is_capture
 from flowsift.capture.decode import decode
 from flowsift.capture.fragments import Defragmenter
 from flowsift.capture.record import OTHER_PROTOCOL, PACKET, STATUS_REASONS, UNKNOWN_LINK
+from flowsift.capture.repeats import Repeats
 from flowsift.errors import InputError
 from flowsift.storage import DECOMPRESSION_ERRORS, Input
 
@@ -29,6 +31,12 @@ class Tally:
 
     packets: int = 0
     skipped: Counter[str] = field(default_factory=Counter)
+    warnings: list[str] = field(default_factory=list)
+
+    def warn(self, file: str, text: str) -> None:
+        """Log it, and keep it for a caller who cannot see the log."""
+        log.warning("%s: %s", file, text)
+        self.warnings.append(f"{file}: {text}")
 
     def skip(self, reason: str, count: int) -> None:
         if count:
@@ -37,6 +45,7 @@ class Tally:
     def add(self, other: "Tally") -> None:
         self.packets += other.packets
         self.skipped += other.skipped
+        self.warnings += other.warnings
 
     def why_empty(self) -> str:
         if not self.packets:
@@ -49,18 +58,45 @@ class Tally:
 class Batch:
     """Packets and the bytes that they point into, valid until the next batch."""
 
+    file: str
     data: np.ndarray
     packets: np.ndarray
     paused: bool = False  # the source is a pipe, and has no more for now
 
 
-def read_packets(source: Input, tally: Tally, *, other_protocols: bool) -> Iterator[Batch]:
-    """Batches of TCP and UDP packets, with other IP protocols if asked. The rest are counted."""
+def read_packets(parts: Iterable[Input], tally: Tally, *, other_protocols: bool) -> Iterator[Batch]:
+    """A recording's TCP and UDP packets, with other IP protocols if asked. The rest are counted."""
+    clock, repeats, fragments = Clock(), Repeats(), Defragmenter()
+
+    def defragmented(batch: Batch, *, is_last: bool = False) -> Iterator[Batch]:
+        data, packets = fragments.join(batch.data, batch.packets, is_last=is_last)
+        _count(packets, tally, other_protocols)
+        while len(packets) > BATCH_PACKETS:
+            yield Batch(batch.file, data, packets[:BATCH_PACKETS])
+            packets = packets[BATCH_PACKETS:]
+        if len(packets) or batch.paused:
+            yield Batch(batch.file, data, packets, batch.paused)
+
+    for source in parts:
+        before = tally.packets
+        for batch in _read_frames(source, tally):
+            decode(batch.data, batch.packets)
+            repeats.mark(batch.data, batch.packets)
+            for notice in clock.steady(batch.packets, tally.packets - before):
+                tally.warn(source.name, notice)
+            tally.packets += len(batch.packets)
+            yield from defragmented(batch)
+    if fragments.is_waiting:
+        nothing = Batch(source.name, np.zeros(0, np.uint8), np.zeros(0, PACKET))
+        yield from defragmented(nothing, is_last=True)
+
+
+def _read_frames(source: Input, tally: Tally) -> Iterator[Batch]:
     head = source.head()
     if not is_capture(head):
         cause = "not a capture (pcap, pcapng or snoop)" if head else "the file is empty"
         raise InputError(f"{source.name}: {cause}")
-    container, fragments = Container(source.name), Defragmenter()
+    container = Container(source.name)
     buffer, records = np.empty(CHUNK_BYTES, np.uint8), np.zeros(BATCH_PACKETS, PACKET)
     held, ended = 0, False
     while not ended:
@@ -70,25 +106,19 @@ def read_packets(source: Input, tally: Tally, *, other_protocols: bool) -> Itera
         at, count = 0, BATCH_PACKETS
         while count == BATCH_PACKETS:
             count, at = container.index(buffer[:held], at, records)
-            packets = records[:count]
-            decode(buffer[:held], packets)
-            data = fragments.join(buffer[:held], packets)
-            _count(packets, tally, other_protocols)
             paused = count < BATCH_PACKETS and not ended and held < len(buffer)
-            yield Batch(data, packets, paused)
+            yield Batch(source.name, buffer[:held], records[:count], paused)
         buffer[: held - at] = buffer[at:held]
         held -= at
-    tally.skip("fragment of an incomplete datagram", fragments.unjoined)
     if not container.started and not head.startswith(b"snoop"):
         raise InputError(f"{source.name}: the capture ends inside its file header")
     if held and container.started:
         tally.packets += 1
         tally.skip("last record cut short", 1)
-        log.warning("%s: the last record is cut short, and was left out", source.name)
+        tally.warn(source.name, "the last record is cut short, and was left out")
 
 
 def _count(packets: np.ndarray, tally: Tally, other_protocols: bool) -> None:
-    tally.packets += len(packets)
     for status, count in enumerate(np.bincount(packets["status"]).tolist()):
         if status == UNKNOWN_LINK and count:
             for link, share in Counter(packets["link"][packets["status"] == status]).items():

@@ -18,6 +18,8 @@ PACKET = np.dtype(
         ("dst_port", "u2"),
         ("window", "u2"),  # of ICMP: type and code
         ("link", "u2"),
+        ("network", "u2"),  # its VLAN tags or its overlay's id, hashed; 0 without any
+        ("ident", "u2"),  # IPv4's identification
         ("protocol", "u1"),
         ("flags", "u1"),  # of a fragment: whether more follow
         ("header", "u1"),  # length of the transport header
@@ -32,7 +34,7 @@ ICMP, TCP, UDP, ICMPV6 = 1, 6, 17, 58
 FIN, SYN, RST, PSH, ACK, URG, ECE, CWR = (1 << bit for bit in range(8))
 
 USABLE, OTHER_PROTOCOL, FRAGMENT, JOINED, NOT_IP, CUT, MALFORMED = range(7)
-UNKNOWN_LINK, ENCRYPTED, TOO_DEEP = range(7, 10)
+UNKNOWN_LINK, ENCRYPTED, TOO_DEEP, REPEAT = range(7, 11)
 STATUS_REASONS = {
     OTHER_PROTOCOL: "neither TCP nor UDP",
     NOT_IP: "not IP",
@@ -41,4 +43,5 @@ STATUS_REASONS = {
     UNKNOWN_LINK: "unsupported link type",
     ENCRYPTED: "encrypted 802.11",
     TOO_DEEP: "nested too deeply",
+    REPEAT: "repeat of a mirrored packet",
 }

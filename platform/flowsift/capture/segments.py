@@ -24,7 +24,7 @@ SEGMENT = np.dtype(
     ]
 )
 BLOCK = np.dtype([("bytes", "u1", BLOCK_BYTES), ("next", "i4")])
-_PLAUSIBLE_ACK = 1 << 20
+PLAUSIBLE_ACK = 1 << 20
 
 
 @kernel
@@ -85,7 +85,7 @@ def _find_place(
         other = segments[number]
         if other.side != side:
             # A reply that acknowledges these bytes comes after them, whatever the capture's order.
-            if other.ack and 0 < distance(seq, other.ack) < _PLAUSIBLE_ACK:
+            if other.ack and 0 < distance(seq, other.ack) < PLAUSIBLE_ACK:
                 place = number
             continue
         ahead = distance(seq, other.seq)

@@ -1,18 +1,21 @@
 """Reads a capture as two-way TCP and UDP sessions."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import product
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from flowsift.arrays import factorize, pick, repeated, to_arrow, to_texts
+from flowsift.arrays import factorize, pick, to_arrow, to_texts
 from flowsift.capture import segments as kept
 from flowsift.capture.compiled import Record, kernel
 from flowsift.capture.connections import SESSION, track
+from flowsift.capture.directions import Directions
 from flowsift.capture.endpoints import community_ids, endpoint_columns, oriented
 from flowsift.capture.hello import HELLO, alpn_text, ja4, read_opening, read_rdp_datagram
 from flowsift.capture.packets import BATCH_PACKETS, Batch, Tally
+from flowsift.capture.quic_ids import ID_REACH, QuicNames
 from flowsift.capture.record import SECOND, TCP
 from flowsift.capture.table import Tracker
 from flowsift.config import CaptureConfig
@@ -26,18 +29,24 @@ _BLOCKS_A_BATCH = BATCH_PACKETS * (kept.OPENING_BYTES // kept.BLOCK_BYTES + kept
 
 
 def read_sessions(
-    source: Input, config: CaptureConfig, tally: Tally, *, views: bool
+    parts: Iterable[Input],
+    config: CaptureConfig,
+    tally: Tally,
+    directions: Directions,
+    *,
+    views: bool,
 ) -> Iterator[pa.Table]:
     """Tables of sessions, with the columns that a model reads if `views` is set."""
-    return _SessionTracker(source.name, config, views).read(source, tally)
+    return _SessionTracker(config, directions, views).read(parts, tally)
 
 
 class _SessionTracker(Tracker[pa.Table]):
     other_protocols = False
 
-    def __init__(self, name: str, config: CaptureConfig, views: bool) -> None:
+    def __init__(self, config: CaptureConfig, directions: Directions, views: bool) -> None:
         super().__init__(SESSION, config.max_open)
-        self._name, self._config, self._views = name, config, views
+        self._config, self._directions, self._views = config, directions, views
+        self._quic_names = QuicNames()
         self._timeouts = int(config.tcp_timeout_s * SECOND), int(config.udp_timeout_s * SECOND)
         self._block_limit = config.max_open * _BLOCKS_A_SESSION
         blocks = np.zeros(self._block_limit + _BLOCKS_A_BATCH, kept.BLOCK)
@@ -50,9 +59,10 @@ class _SessionTracker(Tracker[pa.Table]):
 
     def ingest(self, batch: Batch, slots: np.ndarray, sides: np.ndarray, tally: Tally) -> None:
         table = self.keys, self.records, self.states, self.deadlines, self.spare
-        serial = tally.packets - len(batch.packets)
         settings = *self._timeouts, self._config.keep_headers
-        late = track(batch.data, batch.packets, serial, slots, sides, table, self._store, *settings)
+        late = track(
+            batch.data, batch.packets, self.serial, slots, sides, table, self._store, *settings
+        )
         tally.skip("after its session was reported", late)
 
     def remembered_until(self, slots: np.ndarray) -> np.ndarray:
@@ -66,9 +76,10 @@ class _SessionTracker(Tracker[pa.Table]):
         keys, sessions = self.keys.take(slots), self.records.take(slots)
         rows, client = np.arange(len(slots)), sessions["client"].astype(np.int64)
         addresses, ports = oriented(keys, client)
+        self._directions.add(sessions["packets"], sessions["replies"])
         return pa.table(
             {
-                "file": repeated(self._name, len(slots)),
+                "file": self.files(sessions["serial"]),
                 **endpoint_columns(addresses, ports, keys),
                 "first_seen": to_arrow(sessions["first"] // 1000 / 1e6),
                 "last_seen": to_arrow(sessions["last"] // 1000 / 1e6),
@@ -99,7 +110,41 @@ class _SessionTracker(Tracker[pa.Table]):
             )
             datagrams = [opening[ends[n] : ends[n + 1]].tobytes() for n in range(count)]
             read_datagram_hello(datagrams, hellos[row])
+            if name := hellos[row]["name"][: hellos[row]["name_length"]].tobytes():
+                server = self._end_of(slots[row], 1 - session["client"])
+                self._quic_names.remember(server, self._datagram_starts(slots[row]), name)
+        if self._quic_names:
+            self._name_moved_quic(slots, hellos)
         return hellos
+
+    def _name_moved_quic(self, slots: np.ndarray, hellos: np.ndarray) -> None:
+        segments, blocks, _ = self._store
+        is_nameless = (self.keys["protocol"][slots] != TCP) & (hellos["name_length"] == 0)
+        rows = np.flatnonzero(is_nameless & (self.records["count"][slots] > 0))
+        first_bytes = blocks["bytes"][
+            segments["block"][slots[rows], 0], segments["header"][slots[rows], 0]
+        ]
+        for row in rows[first_bytes & 0xC0 == 0x40].tolist():  # QUIC's short header
+            slot = slots[row]
+            for datagram, side in product(self._datagram_starts(slot), range(2)):
+                if name := self._quic_names.find(self._end_of(slot, side), datagram):
+                    hellos[row]["name"][: len(name)] = list(name)
+                    hellos[row]["name_length"], self.records[slot]["client"] = len(name), 1 - side
+                    break
+
+    def _end_of(self, slot: int, side: int) -> bytes:
+        key = self.keys[slot]
+        return bytes(key["address"][side].tobytes() + key["port"][side].tobytes())
+
+    def _datagram_starts(self, slot: int) -> list[bytes]:
+        segments, blocks, _ = self._store
+        count = min(self.records[slot]["count"], kept.HEAD_PACKETS)
+        return [
+            blocks["bytes"][block, header : min(length, header + ID_REACH)].tobytes()
+            for block, length, header in segments[slot, :count][
+                ["block", "kept", "header"]
+            ].tolist()
+        ]
 
     def _read_views(self, slots: np.ndarray) -> dict[str, pa.Array]:
         views: Any = (

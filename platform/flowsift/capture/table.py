@@ -1,14 +1,15 @@
 """The table of open conversations that the session reader and the flow meter share."""
 
-import logging
 import secrets
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Generic, TypeVar
 
 import numpy as np
+import pyarrow as pa
 
+from flowsift.arrays import pick
 from flowsift.capture.compiled import Record, kernel, mix
 from flowsift.capture.packets import BATCH_PACKETS, Batch, Tally, read_packets
 from flowsift.capture.record import OTHER_PROTOCOL, SECOND, USABLE
@@ -18,7 +19,15 @@ Rows = TypeVar("Rows")
 
 # The two ends of a conversation are its sides, 0 and 1, in no particular order.
 KEY = np.dtype(
-    [("address", "i8", (2, 2)), ("port", "u2", 2), ("protocol", "u1"), ("chain", "i4")], align=True
+    [
+        ("address", "i8", (2, 2)),
+        ("port", "u2", 2),
+        ("network", "u2", 2),  # the two directions may be tagged differently
+        ("answered", "?"),  # side 1 has sent, so its network is known
+        ("protocol", "u1"),
+        ("chain", "i4"),
+    ],
+    align=True,
 )
 # A slot's states, in the order in which a full table gives them up. A REPORTED conversation has
 # had its row, and stays so that late packets do not open another. DETACHED has lost its key.
@@ -26,8 +35,6 @@ FREE, DETACHED, REPORTED, CLOSED, LONE, OPEN = range(6)
 NEVER = np.iinfo(np.int64).max
 ROWS_AT_ONCE = 8192
 _LIVE_WITHIN = 60 * SECOND
-
-log = logging.getLogger(__name__)
 
 
 class Tracker(ABC, Generic[Rows]):
@@ -49,6 +56,9 @@ class Tracker(ABC, Generic[Rows]):
         self._buckets = np.zeros(1 << 12, np.int32)
         self._seed = secrets.randbits(63)  # so that no capture can aim at one bucket
         self._ended_early = 0
+        self.serial = 0  # packets so far
+        self._files: list[str] = []
+        self._first_serials: list[int] = []
 
     @abstractmethod
     def ingest(self, batch: Batch, slots: np.ndarray, sides: np.ndarray, tally: Tally) -> None:
@@ -65,13 +75,21 @@ class Tracker(ABC, Generic[Rows]):
     def has_room(self) -> bool:
         return bool(self.capacity - self.spare[0] + self.spare[1] >= BATCH_PACKETS)
 
-    def read(self, source: Input, tally: Tally) -> Iterator[Rows]:
+    def files(self, serials: np.ndarray) -> pa.Array:
+        """The file that holds each of these packets."""
+        return pick(self._files, np.searchsorted(self._first_serials, serials, "right") - 1)
+
+    def read(self, parts: Iterable[Input], tally: Tally) -> Iterator[Rows]:
         """Rows as conversations end; those that end together, in the order of their starts."""
         unswept, earliest, latest, is_live = 0, NEVER, 0, False
-        for batch in read_packets(source, tally, other_protocols=self.other_protocols):
+        for batch in read_packets(parts, tally, other_protocols=self.other_protocols):
+            if batch.file not in self._files[-1:]:
+                self._files.append(batch.file)
+                self._first_serials.append(self.serial)
             while not self.has_room():
                 yield from self._end(self._least_needed(), forget=True)
             self.ingest(batch, *self._assign(batch.packets), tally)
+            self.serial += len(batch.packets)
             if len(batch.packets):
                 # The earliest of many packets is a clock that no stray timestamp moves.
                 earliest = min(earliest, int(batch.packets["time"].min()))
@@ -92,10 +110,10 @@ class Tracker(ABC, Generic[Rows]):
             unswept, earliest = 0, NEVER
         yield from self._end(np.flatnonzero(self.states[: self.spare[0]]), forget=True)
         if self._ended_early:
-            log.warning(
-                "%s: %d quiet conversations were ended early to stay within capture.max_open",
-                source.name,
-                self._ended_early,
+            tally.warn(
+                self._files[0],
+                f"{self._ended_early} quiet conversations were ended early to stay within"
+                " capture.max_open",
             )
 
     def _assign(self, packets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -201,6 +219,7 @@ def _assign(
         src, dst, src_port, dst_port = packet.src, packet.dst, packet.src_port, packet.dst_port
         bucket = _end_hash(seed, src, src_port) + _end_hash(seed, dst, dst_port) & len(buckets) - 1
         slot, side = buckets[bucket] - 1, 0  # links count from 1, so that zeroed memory is empty
+        unanswered = -1  # a conversation that this packet answers, unless one suits it better
         while slot >= 0:
             key = keys[slot]
             side = 0 if _is_end(key, 0, src, src_port) else 1
@@ -209,13 +228,23 @@ def _assign(
                 and _is_end(key, side, src, src_port)
                 and _is_end(key, 1 - side, dst, dst_port)
             ):
-                break
+                is_known = side == 0 or key.answered
+                if is_known and key.network[side] == packet.network:
+                    break
+                if not is_known and (
+                    unanswered < 0 or keys[unanswered].network[0] != packet.network
+                ):
+                    unanswered = slot
             slot = key.chain - 1
+        if slot < 0 <= unanswered:
+            slot, side = unanswered, 1
+            keys[slot].network[1], keys[slot].answered = packet.network, True
         if slot < 0:
             slot, side = take_slot(spare), 0
             key = keys[slot]
             key.address[0, 0], key.address[0, 1], key.port[0] = src[0], src[1], src_port
             key.address[1, 0], key.address[1, 1], key.port[1] = dst[0], dst[1], dst_port
+            key.network[0], key.answered = packet.network, False
             key.protocol, key.chain = packet.protocol, buckets[bucket]
             buckets[bucket] = slot + 1
         slots[number], sides[number] = slot, side

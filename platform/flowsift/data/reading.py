@@ -1,14 +1,14 @@
 """The one path from a file's bytes to rows, for training, `classify` and the server alike."""
 
-import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
-from flowsift.arrays import pick, repeated, to_arrow, to_numpy
+from flowsift.arrays import pick, to_arrow, to_numpy
 from flowsift.capture.containers import is_capture
+from flowsift.capture.directions import Directions
 from flowsift.capture.packets import Tally
 from flowsift.capture.sessions import read_sessions
 from flowsift.config import Config
@@ -16,7 +16,7 @@ from flowsift.data.dialects import DIALECTS, FEATURES, METERS, Dialect, dialect_
 from flowsift.data.refine import refine
 from flowsift.data.sources import SourceFile
 from flowsift.errors import InputError
-from flowsift.storage import Input, open_input
+from flowsift.storage import Input, Location, open_input
 
 SESSION_COLUMNS = (
     *("file", "src_ip", "src_port", "dst_ip", "dst_port", "protocol", "first_seen", "last_seen"),
@@ -32,8 +32,7 @@ SESSION_COLUMNS = (
     ),
 )
 ONE_PACKET = "one packet, which the original meter discards"
-
-log = logging.getLogger(__name__)
+Parts = Sequence[Location]  # the files that carry on a rotated capture
 
 
 @dataclass
@@ -42,6 +41,7 @@ class Rows:
 
     table: pa.Table
     dialect: Dialect | None = None
+    one_way: pa.ChunkedArray | None = None  # of a capture's flows: one direction was not captured
 
 
 def read_file(
@@ -63,15 +63,16 @@ def read_file(
 
                 yield from read_table(source, config.data, expected)
             else:
-                yield from read_capture(source, config, expected, tally)
+                yield from read_capture(source, config, expected, tally, file.later_parts)
 
 
 def read_capture(
-    source: Input, config: Config, expected: Dialect | None, tally: Tally
+    source: Input, config: Config, expected: Dialect | None, tally: Tally, later_parts: Parts = ()
 ) -> Iterator[Rows]:
     """Flows for the ELM, as `expected`'s meter computes them, and otherwise sessions."""
     if config.method != "elm":
-        return (Rows(table) for table in capture_sessions(source, config, tally, views=True))
+        tables = capture_sessions(source, config, tally, later_parts, views=True)
+        return map(Rows, tables)
     dialect = (
         dialect_named(config.data.dialect)
         if config.data.dialect
@@ -79,21 +80,23 @@ def read_capture(
     )
     if config.data.allow_other_meter and dialect.meter not in ("corrected", "original"):
         dialect = DIALECTS["corrected"]
-    tables = capture_flows(source, config, dialect, tally)
-    return (Rows(_as_read_from_table(table), dialect) for table in tables)
+    return (
+        Rows(_as_read_from_table(table.drop_columns("one_way")), dialect, table["one_way"])
+        for table in capture_flows(source, config, dialect, tally, later_parts)
+    )
 
 
 def capture_sessions(
-    source: Input, config: Config, tally: Tally, *, views: bool
+    source: Input, config: Config, tally: Tally, later_parts: Parts = (), *, views: bool
 ) -> Iterator[pa.Table]:
-    own = Tally()
-    for table in read_sessions(source, config.capture, own, views=views):
+    own, directions, parts = Tally(), Directions(), _opened(source, later_parts)
+    for table in read_sessions(parts, config.capture, own, directions, views=views):
         yield refine(table, config.refine)
-    _account(source, own, tally)
+    _account(source, own, directions, tally)
 
 
 def capture_flows(
-    source: Input, config: Config, dialect: Dialect, tally: Tally
+    source: Input, config: Config, dialect: Dialect, tally: Tally, later_parts: Parts = ()
 ) -> Iterator[pa.Table]:
     from flowsift.capture.flows import read_flows
 
@@ -103,24 +106,38 @@ def capture_flows(
             " capture. Set data.allow_other_meter=true to use the corrected meter's in their"
             " place."
         )
-    own, done, original = Tally(), 0, dialect.meter == "original"
+    own, directions, parts = Tally(), Directions(), _opened(source, later_parts)
+    done, original = 0, dialect.meter == "original"
     for table in read_flows(
-        source, config.capture, own, original=original, count_padding=dialect.counts_padding
+        parts,
+        config.capture,
+        own,
+        directions,
+        original=original,
+        count_padding=dialect.counts_padding,
     ):
         lone = original & (
             to_numpy(table["Total Fwd Packet"]) + to_numpy(table["Total Bwd packets"]) == 1
         )
-        table = table.add_column(0, "file", repeated(source.name, len(table)))
         table = table.add_column(1, "row", to_arrow(np.arange(done + 1, done + len(table) + 1)))
         done += len(table)
         yield table.append_column("dropped", pick(["", ONE_PACKET], lone.astype(np.int32)))
-    _account(source, own, tally)
+    _account(source, own, directions, tally)
 
 
-def _account(source: Input, own: Tally, total: Tally) -> None:
-    total.add(own)
+def _opened(source: Input, later_parts: Parts) -> Iterator[Input]:
+    yield source
+    for location in later_parts:
+        with open_input(location) as part:
+            yield part
+
+
+def _account(source: Input, own: Tally, directions: Directions, total: Tally) -> None:
     if own.skipped.total() == own.packets:
-        log.warning("%s: %s", source.name, own.why_empty())
+        own.warn(source.name, own.why_empty())
+    if notice := directions.notice():
+        own.warn(source.name, notice)
+    total.add(own)
 
 
 def _as_read_from_table(flows: pa.Table) -> pa.Table:

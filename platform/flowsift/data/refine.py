@@ -8,6 +8,7 @@ from flowsift.capture.record import TCP
 from flowsift.config import RefineConfig
 
 NO_PAYLOAD, LOOKUP, NO_HANDSHAKE = "no payload", "name look-up", "no handshake"
+NO_PORTS = "fragments without ports"
 
 
 def refine(sessions: pa.Table, config: RefineConfig) -> pa.Table:
@@ -22,6 +23,9 @@ def refine(sessions: pa.Table, config: RefineConfig) -> pa.Table:
         np.isin(dst_port, config.lookup_ports) | np.isin(src_port, config.lookup_ports) & ~is_tcp
     )
     midstream = is_tcp & ~handshake & config.require_handshake
-    reason = np.select([~has_payload, lookup, midstream], [1, 2, 3], 0)
-    dropped = pick(["", NO_PAYLOAD, LOOKUP, NO_HANDSHAKE], reason)
+    portless = (
+        (src_port == 0) & (dst_port == 0) & ~has_payload & (to_numpy(sessions["fwd_bytes"]) > 0)
+    )
+    reason = np.select([portless, ~has_payload, lookup, midstream], [1, 2, 3, 4], 0)
+    dropped = pick(["", NO_PORTS, NO_PAYLOAD, LOOKUP, NO_HANDSHAKE], reason)
     return sessions.drop_columns(["handshake", "has_payload"]).append_column("dropped", dropped)

@@ -27,13 +27,20 @@ def host_scores(strangeness: np.ndarray, hosts: np.ndarray) -> np.ndarray:
 
 
 def judged_by_host(tables: Iterable[pa.Table], limit: float) -> Iterator[pa.Table]:
-    """With `unknown` set from `strangeness`. A file's rows wait until its last has come."""
+    """With `unknown` set from `strangeness`. A file's rows wait until its last has come.
+
+    The rows of a rotated capture's files come mixed, so all of those wait together.
+    """
     waiting: list[pa.Table] = []
+    files: set[str] = set()
     for table in filter(len, tables):
-        if waiting and table["file"][0] != waiting[-1]["file"][-1]:
+        named = set(factorize(table["file"])[0])
+        if waiting and files.isdisjoint(named):
             yield _judged(pa.concat_tables(waiting), limit)
-            waiting = []
+            waiting.clear()
+            files.clear()
         waiting.append(table)
+        files |= named
     if waiting:
         yield _judged(pa.concat_tables(waiting), limit)
 

@@ -9,7 +9,13 @@ from flowsift.arrays import repeated, to_arrow, to_numpy
 from flowsift.capture.packets import Tally
 from flowsift.config import ConfigSource, Overrides, as_mapping, load_config
 from flowsift.data.dialects import DIALECTS, FEATURES, IDENTIFIERS, Dialect, dialect_named
-from flowsift.data.reading import ONE_PACKET, SESSION_COLUMNS, capture_flows, capture_sessions
+from flowsift.data.reading import (
+    ONE_PACKET,
+    SESSION_COLUMNS,
+    Parts,
+    capture_flows,
+    capture_sessions,
+)
 from flowsift.data.sources import Sources, find_files
 from flowsift.prefetch import prefetched
 from flowsift.scope import check_scope
@@ -45,9 +51,13 @@ def flows(
 def stream_sessions(captures: Sources, config: ConfigSource, settings: Overrides) -> Stream:
     chosen = load_config(config, settings)
     check_scope(as_mapping(settings), chosen, "sessions")
+
+    def read(source: Input, later_parts: Parts, tally: Tally) -> Iterator[pa.Table]:
+        return capture_sessions(source, chosen, tally, later_parts, views=False)
+
     return _stream(
         captures,
-        lambda source, tally: capture_sessions(source, chosen, tally, views=False),
+        read,
         [*SESSION_COLUMNS, "dropped"],
     )
 
@@ -59,10 +69,10 @@ def stream_flows(captures: Sources, config: ConfigSource, settings: Overrides) -
     # Today's corrected meter stands in for its 2021 version, whose few differences are not kept.
     dialect = DIALECTS["corrected"] if dialect.meter == "corrected" else dialect
 
-    def read(source: Input, tally: Tally) -> Iterator[pa.Table]:
+    def read(source: Input, later_parts: Parts, tally: Tally) -> Iterator[pa.Table]:
         return (
             _as_written_by(dialect, table, tally)
-            for table in capture_flows(source, chosen, dialect, tally)
+            for table in capture_flows(source, chosen, dialect, tally, later_parts)
         )
 
     return _stream(captures, read, [*IDENTIFIERS, *dialect.spellings.values(), "Label"])
@@ -84,14 +94,14 @@ def _as_written_by(dialect: Dialect, table: pa.Table, tally: Tally) -> pa.Table:
 
 
 def _stream(
-    captures: Sources, read: Callable[[Input, Tally], Iterator[pa.Table]], columns: list[str]
+    captures: Sources, read: Callable[[Input, Parts, Tally], Iterator[pa.Table]], columns: list[str]
 ) -> Stream:
     files, tally = find_files(captures), Tally()
 
     def tables() -> Iterator[pa.Table]:
         for file in files:
             with open_input(file.location) as source:
-                yield from read(source, tally)
+                yield from read(source, file.later_parts, tally)
 
     def summary() -> dict[str, Any]:
         return {"packets": tally.packets, "skipped_packets": dict(tally.skipped)}
