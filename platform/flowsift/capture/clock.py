@@ -26,7 +26,7 @@ class Clock:
             for place, error in correct_strays(times, held):
                 found.setdefault(
                     "stray",
-                    f"the time of packet {before + place - held + 1} is {abs(error) / SECOND:g} s"
+                    f"the time of packet {before + place - held + 1} is {abs(error) / SECOND:.1f} s"
                     f" {'ahead of' if error > 0 else 'behind'} those around it, so it takes theirs",
                 )
             packets["time"] = times[held:]
@@ -54,8 +54,8 @@ def correct_strays(times: np.ndarray, start: int = 0) -> list[tuple[int, int]]:
         others = np.concatenate([earlier, later])
         if place < start or len(others) < 2 or not len(later) or np.diff(others).min() < -JUMP:
             continue
-        if not others.min() - _FAR_BEHIND <= times[place] <= others.max() + JUMP:
-            right = earlier[-1] if len(earlier) else later[0]
+        right = earlier[-1] if len(earlier) else later[0]
+        if not right - _FAR_BEHIND <= times[place] <= later[0] + max(later[0] - right, JUMP):
             strays.append((place, int(times[place] - right)))
             times[place] = right
     return strays

@@ -29,8 +29,8 @@ class Directions:
         if self._share < _PARTLY:
             return None
         return (
-            f"the capture is {'' if self._share >= _WHOLLY else 'partly '}one-way: {self._halves}"
-            " TCP conversations acknowledge packets from a direction that it lacks"
+            f"the capture is {'' if self._share >= _WHOLLY else 'partly '}one-way: it lacks"
+            f" the replies that {self._halves} of its TCP conversations acknowledge"
         )
 
     @property

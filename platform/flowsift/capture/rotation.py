@@ -12,7 +12,7 @@ from flowsift.capture.clock import correct_strays
 from flowsift.capture.compiled import kernel, mix
 from flowsift.capture.containers import Container, is_capture
 from flowsift.capture.decode import decode
-from flowsift.capture.record import ACK, OTHER_PROTOCOL, PACKET, SECOND, SYN, TCP
+from flowsift.capture.record import ACK, FRAGMENT, PACKET, SECOND, SYN, TCP
 from flowsift.config import CaptureConfig
 from flowsift.errors import InputError
 from flowsift.storage import DECOMPRESSION_ERRORS, Input, Location, open_input
@@ -151,7 +151,9 @@ class _Packets:
 def _describe(packets: np.ndarray, keys: np.ndarray, silences: np.ndarray) -> None:
     for number in range(len(packets)):
         packet = packets[number]
-        if packet.status <= OTHER_PROTOCOL:
+        if packet.status <= FRAGMENT:
+            if packet.status == FRAGMENT:
+                packet.src_port = packet.dst_port = 0
             src = mix(mix(mix(packet.protocol, packet.src[0]), packet.src[1]), packet.src_port)
             dst = mix(mix(mix(packet.protocol, packet.dst[0]), packet.dst[1]), packet.dst_port)
             keys[number] = src + dst
