@@ -44,7 +44,8 @@ def seeds():
         (101, list(layers["fragments"](wire.udp(1, 2, layers["REPLY"]), version)))
         for version in (4, 6)
     )
-    yield 101, [hellos["initial"](1, 0, hellos["crypto"](0))]
+    moved = wire.ip(wire.CLIENT, wire.SERVER, 17, wire.udp(4001, 443, b"A" * 60))
+    yield 101, [hellos["initial"](1, 0, hellos["crypto"](0)), moved]
     yield 101, hellos["over_rdp"]()
     for header in wire.PROXY_HEADERS:
         yield 101, wire.conversation(header + hellos["HELLO"])
@@ -107,6 +108,8 @@ def main(rounds, *files):
         # A damaged frame goes last as often as not, where reading past it leaves the buffer.
         frames = [damaged(frame, dice) for frame in frames[: dice.randint(1, len(frames))]]
         content = dice.choice([wire.pcap, wire.pcap, wire.pcapng])(frames, link)
+        if dice.random() < 0.2:  # a mirror's copies, and times in any order
+            content = wire.pcap([(dice.choice([0, 0, 0, 5, 9999]), f) for f in frames * 2], link)
         if dice.random() < 0.3:
             content = damaged(dice.choice(real or [content]), dice)
         try:

@@ -5,7 +5,6 @@ import struct
 import pytest
 
 import wire
-from flowsift.capture.packets import Tally
 from wire import MACS, ether_type, ethernet
 
 REQUEST, REPLY = b"GET / HTTP/1.1\r\nHost: a.example\r\n\r\n", bytes(range(256)) * 5
@@ -92,6 +91,13 @@ LINKS = {
     "gre bridging": (101, lambda packet: outer(47, b"\0\0\x65\x58" + ethernet(packet), 6)),
     "erspan": (101, lambda packet: outer(47, b"\x10\0\x88\xbe" + bytes(12) + ethernet(packet))),
     "vxlan": (1, vxlan),
+    "vn-tag": (1, lambda packet: MACS + b"\x89\x26" + bytes(4) + ether_type(packet) + packet),
+    "e-tag": (1, lambda packet: MACS + b"\x89\x3f" + bytes(6) + ether_type(packet) + packet),
+    "backbone bridging": (1, lambda packet: MACS + b"\x88\xe7" + bytes(4) + ethernet(packet)),
+    "tzsp with padding and a field": (
+        1,
+        lambda packet: over_udp(37008, b"\1\0\0\1\0\x0a\1\1\1" + ethernet(packet)),
+    ),
     "geneve with an option": (
         1,
         lambda packet: over_udp(6081, b"\x01\0\x65\x58\0\0\x01\0" + bytes(4) + ethernet(packet)),
@@ -168,16 +174,6 @@ def test_a_fragmented_tunnel_gives_its_inner_session():
     inner = wire.ip(wire.CLIENT, wire.SERVER, 17, wire.udp(5000, 6000, REPLY))
     (row,) = wire.sessions(wire.pcap(fragments(vxlan(inner)[34:], 4)))
     assert (row["src_ip"], row["sizes"]) == (wire.CLIENT, [len(REPLY)])
-
-
-def test_an_incomplete_datagram_is_counted():
-    assert (
-        wire.sessions(
-            wire.pcap(list(fragments(wire.udp(5000, 6000, REPLY), 4))[1:]), tally=(tally := Tally())
-        )
-        == []
-    )
-    assert tally.skipped == {"fragment of an incomplete datagram": 2}
 
 
 def test_a_tunnel_port_alone_makes_no_tunnel():

@@ -20,28 +20,41 @@ class Clock:
 
     def steady(self, packets: np.ndarray, before: int) -> list[str]:
         """Mend a batch in place. Returns notices, which number its packets on from `before`."""
-        held, found = len(self._recent), {}
-        times = np.concatenate([self._recent, packets["time"]])
-        if (times[1:] < times[:-1]).any():
-            for place, error in correct_strays(times, held):
-                found.setdefault(
-                    "stray",
-                    f"the time of packet {before + place - held + 1} is {abs(error) / SECOND:.1f} s"
-                    f" {'ahead of' if error > 0 else 'behind'} those around it, so it takes theirs",
-                )
-            packets["time"] = times[held:]
-            _move_late(packets)
-            times[held:] = packets["time"]
-            steps = np.diff(times)
-            for place in np.flatnonzero(steps < -JUMP)[:1].tolist():
-                found["jump"] = (
-                    f"the clock jumps back {-steps[place] / SECOND:.1f} s at packet"
-                    f" {before + place - held + 2}; durations and gaps leave out such jumps"
-                )
-        self._recent = times[-_WITNESSES:]
-        notices = [text for kind, text in found.items() if kind not in self._told]
-        self._told.update(found)
+        notices = {}
+        if not _is_in_order(packets, self._recent):
+            notices = self._mend(packets, before)
+        self._recent = np.append(self._recent, packets["time"][-_WITNESSES:])[-_WITNESSES:]
+        untold = [text for kind, text in notices.items() if kind not in self._told]
+        self._told.update(notices)
+        return untold
+
+    def _mend(self, packets: np.ndarray, before: int) -> dict[str, str]:
+        held, notices = len(self._recent), {}
+        times = np.append(self._recent, packets["time"])
+        for place, error in correct_strays(times, held)[:1]:
+            notices["stray"] = (
+                f"the time of packet {before + place - held + 1} is {abs(error) / SECOND:.1f} s"
+                f" {'ahead of' if error > 0 else 'behind'} those around it, so it takes theirs"
+            )
+        packets["time"] = times[held:]
+        _move_late(packets)
+        steps = np.diff(np.append(self._recent, packets["time"]))
+        for place in np.flatnonzero(steps < -JUMP)[:1].tolist():
+            notices["jump"] = (
+                f"the clock jumps back {-steps[place] / SECOND:.1f} s at packet"
+                f" {before + place - held + 2}; durations and gaps leave out such jumps"
+            )
         return notices
+
+
+@kernel
+def _is_in_order(packets: np.ndarray, recent: np.ndarray) -> bool:
+    previous = recent[-1] if len(recent) else 0
+    for number in range(len(packets)):
+        if packets[number].time < previous:
+            return False
+        previous = packets[number].time
+    return True
 
 
 def correct_strays(times: np.ndarray, start: int = 0) -> list[tuple[int, int]]:

@@ -22,10 +22,13 @@ MAX_LAYERS = 32
 
 
 @kernel
-def decode(data: np.ndarray, packets: np.ndarray) -> None:
-    """Narrow each record from its frame to its payload, and set its status."""
+def decode(data: np.ndarray, packets: np.ndarray) -> int:
+    """Narrow each record to its payload, and set its status. Returns how many are fragments."""
+    fragments = 0
     for number in range(len(packets)):
         packets[number].status = _decode(data, packets[number])
+        fragments += packets[number].status == FRAGMENT
+    return fragments
 
 
 @kernel

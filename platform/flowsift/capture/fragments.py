@@ -76,6 +76,10 @@ class Defragmenter:
     def is_waiting(self) -> bool:
         return bool(self._waiting)
 
+    def give_up(self) -> tuple[np.ndarray, np.ndarray]:
+        """The bytes and the packets of all that still waits."""
+        return self.join(np.zeros(0, np.uint8), np.zeros(0, PACKET), is_last=True)
+
     def join(
         self, data: np.ndarray, packets: np.ndarray, *, is_last: bool = False
     ) -> tuple[np.ndarray, np.ndarray]:

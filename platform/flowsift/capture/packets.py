@@ -68,27 +68,27 @@ def read_packets(parts: Iterable[Input], tally: Tally, *, other_protocols: bool)
     """A recording's TCP and UDP packets, with other IP protocols if asked. The rest are counted."""
     clock, repeats, fragments = Clock(), Repeats(), Defragmenter()
 
-    def defragmented(batch: Batch, *, is_last: bool = False) -> Iterator[Batch]:
-        data, packets = fragments.join(batch.data, batch.packets, is_last=is_last)
-        _count(packets, tally, other_protocols)
-        while len(packets) > BATCH_PACKETS:
-            yield Batch(batch.file, data, packets[:BATCH_PACKETS])
-            packets = packets[BATCH_PACKETS:]
-        if len(packets) or batch.paused:
-            yield Batch(batch.file, data, packets, batch.paused)
+    def counted(batch: Batch) -> Iterator[Batch]:
+        """In parts, if fragments that had waited make it too long."""
+        _count(batch.packets, tally, other_protocols)
+        while len(batch.packets) > BATCH_PACKETS:
+            yield Batch(batch.file, batch.data, batch.packets[:BATCH_PACKETS])
+            batch.packets = batch.packets[BATCH_PACKETS:]
+        yield batch
 
     for source in parts:
         before = tally.packets
         for batch in _read_frames(source, tally):
-            decode(batch.data, batch.packets)
+            has_fragments = decode(batch.data, batch.packets) > 0
             repeats.mark(batch.data, batch.packets)
             for notice in clock.steady(batch.packets, tally.packets - before):
                 tally.warn(source.name, notice)
             tally.packets += len(batch.packets)
-            yield from defragmented(batch)
+            if has_fragments or fragments.is_waiting:
+                batch.data, batch.packets = fragments.join(batch.data, batch.packets)
+            yield from counted(batch)
     if fragments.is_waiting:
-        nothing = Batch(source.name, np.zeros(0, np.uint8), np.zeros(0, PACKET))
-        yield from defragmented(nothing, is_last=True)
+        yield from counted(Batch(source.name, *fragments.give_up()))
 
 
 def _read_frames(source: Input, tally: Tally) -> Iterator[Batch]:

@@ -11,6 +11,7 @@ from flowsift.capture.record import FRAGMENT, REPEAT, TCP
 
 WINDOW = 100_000  # nanoseconds
 MOST_COPIES = 4
+_HISTORY = 1024  # packets before a batch that count as evidence with it
 _NEARLY_ALL, _FEW = 0.75, 0.1
 _SEEN = np.dtype([("fingerprint", "i8"), ("time", "i8"), ("start", "i4"), ("rank", "i4")])
 
@@ -18,27 +19,39 @@ _SEEN = np.dtype([("fingerprint", "i8"), ("time", "i8"), ("start", "i4"), ("rank
 class Repeats:
     def __init__(self) -> None:
         self._seen = np.zeros(1 << 10, _SEEN)
+        self._ranks, self._senders = np.zeros(0, np.int8), np.zeros(0, np.int64)
 
     def mark(self, data: np.ndarray, packets: np.ndarray) -> None:
         """Set the status of all but the first copy of each mirrored packet."""
-        ranks, senders = np.empty(len(packets), np.int8), np.empty(len(packets), np.int64)
-        twins = _rank(data, packets, self._seen, ranks, senders)
-        if not twins:
-            return
-        sender = np.unique(senders, return_inverse=True)[1]
-        kinds = MOST_COPIES + 1
-        # The copies of the last packets may be in the next batch.
-        is_settled = (ranks > 0) | (packets["time"] < packets["time"][-1] - WINDOW)
-        counts = np.bincount(
-            sender * kinds + np.minimum(ranks, MOST_COPIES), is_settled, kinds * (sender.max() + 1)
-        ).reshape(-1, kinds)
-        usual = counts[:, :-1] >= _NEARLY_ALL * counts[:, :-1].max(axis=1, keepdims=True)
-        copies = MOST_COPIES - usual[:, ::-1].argmax(axis=1)
-        beyond = (counts * (np.arange(kinds) >= copies[:, None])).sum(axis=1)
-        is_mirrored = beyond <= _FEW * counts.sum(axis=1)
-        if twins < _FEW * len(packets):  # then a sender's one or two pairs prove nothing
-            is_mirrored &= counts[:, 1] > 2
-        packets["status"][is_mirrored[sender] & (ranks % copies[sender] > 0)] = REPEAT
+        held = min(len(self._ranks), _HISTORY)
+        ranks, senders = (
+            np.empty(held + len(packets), np.int8),
+            np.empty(held + len(packets), np.int64),
+        )
+        ranks[:held], senders[:held] = self._ranks[-_HISTORY:], self._senders[-_HISTORY:]
+        self._ranks, self._senders = ranks, senders
+        if _rank(data, packets, self._seen, ranks[held:], senders[held:]):
+            # The copies of the last packets may be in the next batch.
+            is_settled = ranks > 0
+            is_settled[:held] = True
+            is_settled[held:] |= packets["time"] < packets["time"][-1] - WINDOW
+            copies = _copies(ranks, senders, is_settled)
+            packets["status"][(ranks % copies > 0)[held:]] = REPEAT
+
+
+def _copies(ranks: np.ndarray, senders: np.ndarray, is_settled: np.ndarray) -> np.ndarray:
+    """For each packet, how many times its sender's packets were captured."""
+    sender, kinds = np.unique(senders, return_inverse=True)[1], MOST_COPIES + 1
+    counts = np.bincount(
+        sender * kinds + np.minimum(ranks, MOST_COPIES), is_settled, kinds * (sender.max() + 1)
+    ).reshape(-1, kinds)
+    is_usual = counts[:, :-1] >= _NEARLY_ALL * counts[:, :-1].max(axis=1, keepdims=True)
+    copies = MOST_COPIES - is_usual[:, ::-1].argmax(axis=1)
+    beyond = (counts * (np.arange(kinds) >= copies[:, None])).sum(axis=1)
+    is_mirrored = beyond <= _FEW * counts.sum(axis=1)
+    if np.count_nonzero(ranks) < _FEW * len(ranks):  # then one or two pairs prove nothing
+        is_mirrored &= counts[:, 1] > 2
+    return np.where(is_mirrored, copies, 1)[sender]
 
 
 @kernel
