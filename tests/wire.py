@@ -179,7 +179,9 @@ def session_table(content, *settings, tally=None):
 
 
 def sessions(content, *settings, tally=None):
-    rows = session_table(content, *settings, tally=tally).to_pylist()
+    """Without the MAC addresses, so that rows from different links can be compared."""
+    table = session_table(content, *settings, tally=tally)
+    rows = table.drop_columns("macs").to_pylist() if len(table) else []
     return [
         row
         | {

@@ -143,6 +143,5 @@ def _session_table(frame: pd.DataFrame) -> pa.Table:
             f"the sessions lack the columns {', '.join(missing)}; get them from flowsift.read"
         )
     model = payload_table(np.zeros((0, PAYLOAD_BYTES), np.uint8)).select(_SESSION_COLUMNS)
-    return pa.Table.from_pandas(
-        frame[list(_SESSION_COLUMNS)], schema=model.schema, preserve_index=False
-    )
+    macs = [pa.field("macs", pa.list_(pa.uint8(), 12))] * ("macs" in frame)
+    return pa.Table.from_pandas(frame, pa.schema([*model.schema, *macs]), preserve_index=False)

@@ -1,7 +1,10 @@
 """Turns what earlier format versions stored into what the current one does."""
 
+from typing import Any
+
 import numpy as np
 
+from flowsift.data.background import digest
 from flowsift.ensemble.novelty import EDGE
 from flowsift.ensemble.routing import Accord
 from flowsift.ensemble.sketches import LEAST_DISTANCE, WORDS
@@ -35,3 +38,8 @@ def ensemble_from_3(arrays: State, novelty: State, experts: list[str]) -> tuple[
         arrays | marks | {"format_4_masks": np.zeros(1, bool)},
         novelty | {"letter_grams": np.ones(1, bool)},
     )
+
+
+def training_from_3(training: dict[str, Any]) -> dict[str, Any]:
+    """Up to version 3, background servers were kept by name."""
+    return training | {"background": list(map(digest, training.get("background", ())))}

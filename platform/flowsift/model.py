@@ -241,7 +241,7 @@ class SessionModel(Model[Sessions]):
         return in_parallel(work, rows, max(-(-rows // chunks), _FEWEST_AT_ONCE))
 
     def _identity(self, table: pa.Table) -> pa.Table:
-        hidden = {*VIEW_COLUMNS, "dropped", "label", "row_id", "from_capture"}
+        hidden = {*VIEW_COLUMNS, "macs", "dropped", "label", "row_id", "from_capture"}
         return table.select([name for name in table.column_names if name not in hidden])
 
     def _expert_column(self, experts: np.ndarray) -> dict[str, pa.Array]:

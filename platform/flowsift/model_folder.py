@@ -112,12 +112,10 @@ class Packed:
         with damage_reported(origin, "model"):
             described, stored = self.manifest["model"], Checkpoint.from_bytes(self.weights)
             config = _adjusted(Config().updated(described["config"], origin.name), overrides)
-            common = (
-                config,
-                described["classes"],
-                self.manifest["training"],
-                self.manifest["version"],
-            )
+            training = self.manifest["training"]
+            if self.manifest.get("format_version") in (1, 2, 3):
+                training = migrations.training_from_3(training)
+            common = config, described["classes"], training, self.manifest["version"]
             if described["method"] == "elm":
                 scaling, hidden, output = (
                     stored.arrays[name] for name in ("scaling", "hidden", "output")

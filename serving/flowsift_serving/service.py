@@ -65,7 +65,8 @@ class Service:
             await self.judge(edition, part.inputs, int((part.reason_of == 0).sum()))
             for part in prepared
         ]
-        notes = {"skipped_packets": dict(tally.skipped)} if question.kind == bodies.CAPTURE else {}
+        of_capture = {"skipped_packets": dict(tally.skipped), "warnings": tally.warnings}
+        notes = of_capture if question.kind == bodies.CAPTURE else {}
         return await self._aside(self._reply, edition, question, prepared, verdicts, notes)
 
     async def judge(self, edition: Edition, inputs: Any, rows: int) -> Verdicts:
@@ -127,7 +128,7 @@ class Service:
         question.body = b""
         chosen = self._chosen_rows(question, sum(len(part.table) for part in parts))
         if question.row:
-            parts = [Rows(pa.concat_tables(part.table for part in parts)[chosen], parts[0].dialect)]
+            parts = [Rows.concatenate(parts)[chosen]]
         return [edition.model.prepare(part) for part in parts]
 
     def _chosen_rows(self, question: Question, count: int) -> slice:

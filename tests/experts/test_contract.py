@@ -8,6 +8,7 @@ import xgboost
 from flowsift import experts
 from flowsift.checkpoint import Checkpoint
 from flowsift.config import MaskConfig
+from flowsift.data.masks.rare import without_rare_values
 from flowsift.data.views import Sessions
 from flowsift.experts.layers import OneHotConv
 from flowsift.experts.trees import _features
@@ -103,6 +104,7 @@ def test_our_walk_of_the_trees_agrees_with_xgboost(sample_sessions, depth):
         np.random.default_rng(0).integers(3, size=len(sessions)),
         experts.create("trees", 3, {"rounds": 8, "columns": 1, "depth": depth}),
     )
+    sessions.payload[:] = without_rare_values(sessions.payload)  # as `fit` would
     expert.state = expert.fit(sessions, labels, 0)
     theirs = xgboost.XGBClassifier(
         n_estimators=8,

@@ -3,7 +3,7 @@
 import numpy as np
 
 from flowsift.capture.clock import advance
-from flowsift.capture.compiled import Record, kernel, wide
+from flowsift.capture.compiled import Record, copy, kernel, wide
 from flowsift.capture.directions import REPLY_FIELDS, note_replies
 from flowsift.capture.record import ACK, FIN, RST, SECOND, SYN, TCP
 from flowsift.capture.segments import SIZED_PACKETS, add_payload, distance
@@ -30,6 +30,7 @@ SESSION = np.dtype(
         ("client", "u1"),
         ("count", "u1"),  # segments kept
         ("gaps", "f4", SIZED_PACKETS),
+        ("macs", "u1", 12),
         *REPLY_FIELDS,
     ],
     align=True,
@@ -132,6 +133,7 @@ def _open(session: Record, side: int, packet: Record, serial: int) -> None:
         session.has_isn[each] = session.syn[each] = session.sent[each] = session.fin[each] = False
     session.reset = session.handshake = False
     session.count = 0
+    copy(session.macs, 0, packet.macs, 0, 12)
     # Until a handshake or a hello says otherwise, the end with the lower kind of port serves.
     protocol = packet.protocol
     serves = _port_rank(packet.src_port, protocol) < _port_rank(packet.dst_port, protocol)

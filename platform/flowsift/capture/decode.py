@@ -3,7 +3,7 @@
 import numpy as np
 
 from flowsift.capture import links
-from flowsift.capture.compiled import Record, be16, be32, be64, kernel, wide
+from flowsift.capture.compiled import Record, be16, be32, be64, copy, kernel, wide
 from flowsift.capture.record import (
     CUT,
     FRAGMENT,
@@ -37,6 +37,8 @@ def _decode(data: np.ndarray, packet: Record) -> int:
     end, wire = packet.start + packet.captured, packet.start + packet.size
     frame_end = wire
     layer, at = links.first_layer(packet.link, data, packet.start, end)
+    for place in range(12):
+        packet.macs[place] = 0
     for _ in range(MAX_LAYERS):
         if layer < 0:
             return -layer
@@ -47,6 +49,8 @@ def _decode(data: np.ndarray, packet: Record) -> int:
         else:
             if links.is_vlan(layer) and at + 2 <= end:
                 _enter_network(packet, be16(data, at) & 0xFFF)
+            elif (layer == links.ETHERNET or layer == links.WIFI) and at + 16 <= end:
+                copy(packet.macs, 0, data, at + 4 * (layer == links.WIFI), 12)
             layer, at = links.next_layer(layer, data, at, end)
             continue
         end = min(end, wire)

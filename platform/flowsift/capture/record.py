@@ -24,6 +24,7 @@ PACKET = np.dtype(
         ("flags", "u1"),  # of a fragment: whether more follow
         ("header", "u1"),  # length of the transport header
         ("status", "u1"),
+        ("macs", "u1", 12),  # the two in its innermost Ethernet or 802.11 header, or zeros
     ],
     align=True,
 )

@@ -155,7 +155,8 @@ class _SessionTracker(Tracker[pa.Table]):
             np.zeros((len(slots), kept.SIZED_PACKETS), np.float32),
         )
         _read_views(slots, self.records, self._store, views)
-        return {name: to_arrow(view) for name, view in zip(VIEW_COLUMNS, views, strict=True)}
+        columns = {name: to_arrow(view) for name, view in zip(VIEW_COLUMNS, views, strict=True)}
+        return columns | {"macs": to_arrow(self.records["macs"][slots])}  # for the masks
 
 
 def hello_columns(hellos: np.ndarray) -> dict[str, pa.Array]:

@@ -1,12 +1,13 @@
 """Background traffic: sessions to a server that many labels share."""
 
+import hashlib
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from flowsift.arrays import factorize, repeated, texts, to_arrow, to_numpy
+from flowsift.arrays import factorize, repeated, to_arrow
 from flowsift.data.dataset import Dataset
 from flowsift.data.labelled import Census
 
@@ -33,15 +34,21 @@ def shared_servers(data: Dataset) -> dict[str, int]:
     }
 
 
-def goes_to(table: pa.Table, servers: list[str]) -> np.ndarray:
-    return to_numpy(pc.is_in(_servers(table), value_set=texts(servers)))
+def digest(server: str) -> str:
+    """What a model keeps in place of a server's name."""
+    return hashlib.sha256(server.encode()).hexdigest()[:16]
+
+
+def goes_to(table: pa.Table, digests: list[str]) -> np.ndarray:
+    servers, server_of = factorize(_servers(table))
+    return np.isin([digest(server or "") for server in servers], digests)[server_of]
 
 
 @dataclass
 class Background:
     """What `data.background` does to sessions, once the servers are known."""
 
-    servers: list[str]
+    servers: list[str]  # their digests
     treatment: str
 
     def settle_table(self, table: pa.Table, census: Census) -> pa.Table:

@@ -17,11 +17,10 @@ from flowsift.data.dialects import Dialect
 from flowsift.data.hashing import hash_rows
 from flowsift.data.reading import Rows, read_file
 from flowsift.data.rules import Reach, Rules
-from flowsift.data.sources import SourceFile
+from flowsift.data.sources import CLASSES_FOR_EACH_EMPTY_ONE, SourceFile
 from flowsift.errors import InputError
 
 NO_LABEL = "no label"
-_CLASSES_FOR_EACH_EMPTY_ONE = 20
 
 log = logging.getLogger(__name__)
 
@@ -71,7 +70,7 @@ class Census:
         emptied = self.emptied() if every_class else {}
         for label, reasons in emptied.items():
             message = f"{origin}: class '{label}' has no usable rows ({reasons})"
-            if len(self.classes()) < _CLASSES_FOR_EACH_EMPTY_ONE * len(emptied):
+            if len(self.classes()) < CLASSES_FOR_EACH_EMPTY_ONE * len(emptied):
                 raise InputError(message)
             log.warning("%s, and is left out", message)
         if not self.kept:

@@ -6,7 +6,7 @@ import numpy as np
 
 from flowsift.arrays import factorize, to_numpy
 from flowsift.config import Config
-from flowsift.data.background import Background, shared_servers
+from flowsift.data.background import Background, digest, shared_servers
 from flowsift.data.columns import name_for
 from flowsift.data.dataset import Dataset
 from flowsift.data.hashing import hash_rows
@@ -35,7 +35,8 @@ def tidy(data: Dataset, config: Config, census: Census, origin: str) -> tuple[Da
     is_first[np.unique(hash_rows([data.contents, data.labels]), return_index=True)[1]] = True
     census.drop(REPEAT, len(data) - is_first.sum())
     data, is_kept = data[is_first], config.data.background == "keep" or data.dialect
-    background = Background([] if is_kept else list(shared_servers(data)), config.data.background)
+    servers = [] if is_kept else sorted(map(digest, shared_servers(data)))
+    background = Background(servers, config.data.background)
     data = background.settle(data, census)
     if len(data.classes) < 2:
         hint = " Check data.benign." if config.data.binary else ""

@@ -43,6 +43,16 @@ class Rows:
     dialect: Dialect | None = None
     one_way: pa.ChunkedArray | None = None  # of a capture's flows: one direction was not captured
 
+    def __getitem__(self, rows: slice) -> "Rows":
+        return Rows(self.table[rows], self.dialect, self.one_way and self.one_way[rows])
+
+    @classmethod
+    def concatenate(cls, parts: list["Rows"]) -> "Rows":
+        """Parts of one file."""
+        one_way = [chunk for part in parts if part.one_way for chunk in part.one_way.chunks]
+        table = pa.concat_tables(part.table for part in parts)
+        return cls(table, parts[0].dialect, pa.chunked_array(one_way) if one_way else None)
+
 
 def read_file(
     file: SourceFile, config: Config, expected: Dialect | None, tally: Tally

@@ -20,6 +20,7 @@ from flowsift.data.reading import Rows
 from flowsift.data.refine import NO_HANDSHAKE
 from flowsift.data.rules import Rules
 from flowsift.data.sources import SourceFile
+from flowsift.data.views import without_secrets
 from flowsift.errors import InputError
 from flowsift.folders import FORMAT_VERSIONS, damage_reported, read_manifest, write_manifest
 from flowsift.scope import check_method
@@ -60,7 +61,7 @@ def store_file(
         with (folder / name).create() as stream:
             table = pa.concat_tables(rows.table for rows in waiting)
             pq.write_table(
-                table,
+                table if dialect else without_secrets(table),
                 stream,
                 compression="zstd",
                 use_dictionary=["file", "label"],

@@ -81,8 +81,9 @@ class Sessions:
         ends = Ends.named(names)
         for side, column in enumerate(("src_ip", "dst_ip")):
             ends.addresses[:, side] = _spread(table[column], 16, address_bytes)
-        if "macs" in table.column_names and not table["macs"].null_count:
-            ends.macs[:] = to_numpy(table["macs"]).reshape(-1, 2, 6)
+        if "macs" in table.column_names:  # payload rows and earlier data sets have none
+            known = to_numpy(table["macs"].is_valid())
+            ends.macs[known] = to_numpy(table["macs"].drop_null()).reshape(-1, 2, 6)
         sessions = cls._masked(table, ends, masks, heads)
         if mask.server_name:
             names[:] = 0

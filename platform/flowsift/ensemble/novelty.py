@@ -1,11 +1,10 @@
 """Flags sessions unlike any in training. docs/evidence.md gives the method."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from flowsift.data.masks.rare import without_rare_fragments
 from flowsift.data.splits import balanced_sample, fold_numbers, sample_weights
 from flowsift.data.views import Sessions
 from flowsift.ensemble.hosts import STRANGENESS_BOUND, host_scores
@@ -50,9 +49,7 @@ class SessionNovelty:
         rows = balanced_sample(labels, _EXAMPLES, np.random.default_rng(seed))
         rows = rows[np.argsort(labels[rows], kind="stable")]
         own, weights = sessions[rows], sample_weights(labels, rows)
-        # The examples are stored, and one session's sketch would confirm what it alone holds.
-        shareable = replace(own, payload=without_rare_fragments(own.payload))
-        pool = _Pool.of(shareable, labels[rows], groups[rows], seed)
+        pool = _Pool.of(own, labels[rows], groups[rows], seed)
         folds = fold_numbers(pool.labels, groups[rows], _FOLDS, seed)
 
         def limit(values: np.ndarray, among: np.ndarray) -> float:
@@ -133,7 +130,7 @@ class _Pool:
 
     @classmethod
     def of(cls, sessions: Sessions, labels: np.ndarray, groups: np.ndarray, seed: int) -> "_Pool":
-        sketches, shape = Sketches.of(sessions), (len(labels), _NEIGHBOURS)
+        sketches, shape = Sketches.of(sessions, shareable=True), (len(labels), _NEIGHBOURS)
         neighbours, distances = np.zeros(shape, np.int64), np.full(shape, np.inf, np.float32)
         order, groups = np.random.default_rng(seed).permutation(len(labels)), groups.astype(int)
         in_parallel(

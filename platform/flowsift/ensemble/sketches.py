@@ -1,13 +1,15 @@
 """Small summaries of sessions, and the loops that compare them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numba.extending import intrinsic
 
 from flowsift.capture.compiled import kernel
+from flowsift.data.masks.rare import without_rare_fragments
 from flowsift.data.views import Sessions
+from flowsift.experts.bag import Tokens
 from flowsift.experts.ngrams import byte_tokens
 from flowsift.experts.server_name import name_tokens
 from flowsift.experts.sizes import size_tokens
@@ -26,9 +28,13 @@ class Sketches:
     is_tls: np.ndarray
 
     @classmethod
-    def of(cls, sessions: Sessions, *, letter_grams: bool = False) -> "Sketches":
+    def of(
+        cls, sessions: Sessions, *, shareable: bool = False, letter_grams: bool = False
+    ) -> "Sketches":
+        """A sketch would confirm a guess at its session's bytes, unless it is `shareable`."""
         hashes = np.zeros((len(sessions), 3, BINS), np.uint8)
-        grams, payload = np.zeros((len(sessions), WORDS), np.uint64), byte_tokens(sessions)
+        grams = np.zeros((len(sessions), WORDS), np.uint64)
+        payload = _common_tokens(sessions) if shareable else byte_tokens(sessions)
         names = name_tokens(sessions, letter_grams=letter_grams)
         for view, tokens in enumerate((payload, size_tokens(sessions), names)):
             _min_hash(*tokens, view, hashes, np.empty(BINS, np.uint32))
@@ -41,6 +47,17 @@ class Sketches:
 
     def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return self.hashes, self.grams, self.is_tls
+
+
+def _common_tokens(sessions: Sessions) -> Tokens:
+    """Each row's tokens, less those that touch a fragment which few rows hold."""
+    blanked = replace(sessions, payload=without_rare_fragments(sessions.payload))
+    own, allowed = (
+        np.repeat(np.arange(len(sessions)), np.diff(starts)) << 32 | tokens[: starts[-1]]
+        for tokens, starts in map(byte_tokens, (sessions, blanked))
+    )
+    kept = own[np.isin(own, allowed)]
+    return kept.astype(np.uint32), np.searchsorted(kept >> 32, np.arange(len(sessions) + 1))
 
 
 class Examples:

@@ -30,7 +30,13 @@ def fit_members(
     ensemble.state["cut_payloads"][0] = is_whole(sessions).mean() < 0.5
     able = ensemble.able_members()[ensemble.view_sets(sessions)]
     # A view that one class alone has in training says nothing about the others.
-    ensemble.state["trained"] = np.array([len(np.unique(labels[rows])) > 1 for rows in able.T])
+    trained = np.array([len(np.unique(labels[rows])) > 1 for rows in able.T])
+    worthy = trained & [
+        not isinstance(member, FittedExpert) or member.is_worth_fitting()
+        for member in ensemble.members.values()
+    ]
+    is_enough = np.array_equal(able[:, worthy].any(axis=1), able[:, trained].any(axis=1))
+    ensemble.state["trained"] = worthy if is_enough else trained
     folds = _folds(labels, groups, ensemble.config.folds, seed)
     scores = np.zeros((len(ensemble.members), len(labels), ensemble.n_classes), np.float32)
     with bar("Fitting experts", len(ensemble.members)) as advance:
@@ -92,15 +98,15 @@ def calibrate(
 ) -> None:
     """Weigh a route's members, for each set of views, on scores of rows that they did not see."""
     able = ensemble.able_members() & ensemble.membership()[route]
-    for view_set, members in enumerate(able):
+    for members in np.unique(able, axis=0):
         # Rows with exactly these members at hand, or failing that with at least these.
         rows = (able[view_sets] == members).all(axis=1)
         if rows.sum() < _ROWS_FOR_OWN_SCALES:
             rows = able[view_sets][:, members].all(axis=1)
-        scales = ensemble.state["scales"][route, view_set]
-        scales[:] = 0
+        scales = np.zeros(len(members), np.float32)
         if members.any():
             scales[members] = fit_scales(scores[members][:, rows], labels[rows], 1 / members.sum())
+        ensemble.state["scales"][route, (able == members).all(axis=1)] = scales
 
 
 def calibrate_accord(

@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from flowsift.capture.containers import is_capture
 from flowsift.config import Config
-from flowsift.data.background import goes_to, shared_servers
+from flowsift.data.background import digest, goes_to, shared_servers
 from flowsift.data.dataset import Dataset
 from flowsift.data.features import feature_matrix
 from flowsift.data.partition import grouping_of
@@ -66,11 +66,12 @@ def audit(data: Dataset, config: Config, repeats: int) -> Audit:
             " right on all."
         )
     if not data.dialect:
-        result.background = shared_servers(data)
-        result.background_rows = int(goes_to(data.table, list(result.background)).sum())
+        shared = shared_servers(data)
+        result.background = {} if config.mask.server_name else shared
+        result.background_rows = int(goes_to(data.table, list(map(digest, shared))).sum())
         if result.background_rows:
             result.findings.append(
-                f"{result.background_rows} sessions go to {len(result.background)} servers that"
+                f"{result.background_rows} sessions go to {len(shared)} servers that"
                 " many labels share. Set data.background to drop or class."
             )
     data = data[np.random.default_rng(config.seed).random(len(data)) * len(data) < _SAMPLE]
@@ -187,18 +188,16 @@ def _leak(name: str, values: np.ndarray, data: Dataset, held: np.ndarray) -> Lea
         )
         for rows in (~held, held)
     )
-    tasks = {"the label": np.eye(classes, dtype=np.int64)}
+    tasks = {"the label": (seen, unseen)}
     # The labels that mostly take this input's commonest value, against the rest.
     usual = seen[seen.sum(axis=1).argmax()] > 0.5 * seen.sum(axis=0)
     if 2 <= usual.sum() <= classes - 2 and 0.2 < seen[:, usual].sum() / seen.sum() < 0.8:
         group = ", ".join(
             label for label, inside in zip(data.classes, usual, strict=True) if inside
         )
-        tasks[f"whether the label is one of: {group}"] = np.stack([usual, ~usual], axis=1).astype(
-            np.int64
-        )
-    for gives, merge in tasks.items():
-        known, tried = seen @ merge, unseen @ merge
+        sides = np.stack([usual, ~usual], axis=1)
+        tasks[f"whether the label is one of: {group}"] = seen @ sides, unseen @ sides
+    for gives, (known, tried) in tasks.items():
         guess = known.sum(axis=0).argmax()
         answers = np.where(known.any(axis=1), known.argmax(axis=1), guess)
         accuracy, guessing = (

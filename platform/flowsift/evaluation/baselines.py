@@ -15,6 +15,19 @@ from flowsift.elm.network import fit_scaling, scale
 from flowsift.prediction import Prediction, threads
 
 _LARGE = 1e30  # trees refuse infinities
+_USUAL_ROUNDS, _MOST_TREES = 100, 4500  # XGBoost grows a tree for each class in each round
+
+
+def xgboost_rounds(classes: int) -> int:
+    return min(_USUAL_ROUNDS, max(_MOST_TREES // classes, 1))
+
+
+def xgboost_caveats(classes: int) -> list[str]:
+    caveat = (
+        f"With {classes} classes, XGBoost was stopped after {xgboost_rounds(classes)} of its usual"
+        f" {_USUAL_ROUNDS} rounds. It could score higher."
+    )
+    return [caveat] if xgboost_rounds(classes) < _USUAL_ROUNDS else []
 
 
 @dataclass
@@ -29,7 +42,7 @@ class Baseline:
         start, self._columns, self._scaling = time.perf_counter(), data.columns, None
         if self.name == "mlp":
             self._scaling = fit_scaling(feature_matrix(data.table, data.columns), logarithm=True)
-        self._estimator = self._new().fit(self._features(data.table), data.labels)
+        self._estimator = self._new(len(data.classes)).fit(self._features(data.table), data.labels)
         self.seconds = time.perf_counter() - start
         return self
 
@@ -49,12 +62,13 @@ class Baseline:
         )
         return np.concatenate([sessions.payload, sessions.sizes], axis=1, dtype=np.float32)
 
-    def _new(self) -> Any:
+    def _new(self, classes: int) -> Any:
         seed = self.config.seed
         if self.name == "xgboost":
             from xgboost import XGBClassifier
 
-            return XGBClassifier(n_jobs=threads(), random_state=seed)
+            rounds = xgboost_rounds(classes)
+            return XGBClassifier(n_estimators=rounds, n_jobs=threads(), random_state=seed)
         from sklearn.ensemble import RandomForestClassifier
         from sklearn.neighbors import KNeighborsClassifier
         from sklearn.neural_network import MLPClassifier

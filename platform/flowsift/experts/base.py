@@ -44,6 +44,10 @@ class FittedExpert(Expert):
     def fit(self, sessions: Sessions, labels: np.ndarray, seed: int) -> State:
         """Learn from class indices, of which some may be absent, and return the state."""
 
+    def is_worth_fitting(self) -> bool:
+        """If not, it sits out wherever other experts can do without it."""
+        return True
+
     def for_fold(self) -> Self:
         """An untrained copy, to be fitted on part of the rows and then thrown away."""
         return type(self)(self.n_classes, self.options)

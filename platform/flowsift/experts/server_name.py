@@ -42,7 +42,10 @@ def _hash(names: np.ndarray, tokens: np.ndarray, starts: np.ndarray) -> None:
             length += 1
         if length:
             domain = name_hash(name, domain_start(name, 0, length), length)
-            tokens[at], tokens[at + 1] = token(15, name_hash(name, 0, length)), token(16, unnumbered)
+            tokens[at], tokens[at + 1] = (
+                token(15, name_hash(name, 0, length)),
+                token(16, unnumbered),
+            )
             tokens[at + 2], tokens[at + 3] = token(17, domain), token(18, domain)
             at += 4
         starts[row + 1] = at

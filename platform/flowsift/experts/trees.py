@@ -16,11 +16,15 @@ _HISTOGRAM, _SIZES = PAYLOAD_BYTES, PAYLOAD_BYTES + 256
 _GAPS, _SUMMARY = _SIZES + SIZED_PACKETS, _SIZES + 2 * SIZED_PACKETS
 _WIDTH = _SUMMARY + 6
 _LARGEST = 32766
+_FEWEST_USEFUL_ROUNDS = 20
 _BLOCK = 256  # rows that meet a split together, in vector instructions
 
 
 class TreeOptions(Settings):
     rounds: int = setting(60, "Boosting rounds; each grows a tree a class.", ge=1)
+    max_trees: int = setting(
+        4500, "Most trees. Many classes get fewer rounds; under 20, the expert sits out.", ge=1
+    )
     depth: int = setting(5, "Depth of a tree.", ge=1, le=10)
     rate: float = setting(0.3, "Shrinkage of each tree.", gt=0)
     columns: float = setting(0.3, "Share of the features that a tree may use.", gt=0, le=1)
@@ -34,7 +38,14 @@ class Trees(FittedExpert):
 
     @property
     def cost_us(self) -> float:
-        return 0.9 + 0.0002 * self.options.rounds * self.options.depth * self.n_classes
+        return 0.9 + 0.0002 * self._rounds * self.options.depth * self.n_classes
+
+    @property
+    def _rounds(self) -> int:
+        return min(self.options.rounds, max(self.options.max_trees // self.n_classes, 1))
+
+    def is_worth_fitting(self) -> bool:
+        return self._rounds >= min(self.options.rounds, _FEWEST_USEFUL_ROUNDS)
 
     def fit(self, sessions: Sessions, labels: np.ndarray, seed: int) -> State:
         import xgboost
@@ -55,7 +66,7 @@ class Trees(FittedExpert):
             "seed": seed,
         }
         rows = xgboost.QuantileDMatrix(features[:, used], labels, max_bin=options.bins)
-        booster = xgboost.train(parameters, rows, options.rounds)
+        booster = xgboost.train(parameters, rows, self._rounds)
         model = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]["model"]
         return _as_full_trees(model, used, options.depth)
 

@@ -17,6 +17,7 @@ from flowsift.data.sources import Sources, describe
 from flowsift.data.splits import fold_numbers
 from flowsift.errors import InputError
 from flowsift.evaluation.audit import Audit
+from flowsift.evaluation.baselines import xgboost_caveats
 from flowsift.evaluation.contestants import (
     COMBINERS,
     NETWORKS,
@@ -191,6 +192,7 @@ def _report(
         f"Of {len(rows)} methods, {leader} is the most accurate.",
         *scores.verdict(rows, subject, rule),
         "Each method was timed on one core.",
+        *(xgboost_caveats(len(loaded.data.classes)) if REFERENCE in entries else ()),
     ]
     verdict += [
         f"et-bert was fine-tuned from {bert}, and is the published model only if that is."

@@ -44,7 +44,8 @@ def load(
     command: Command = "train",
 ) -> Loaded:
     """`settings` are those of `config` that were given one by one, each of which must act."""
-    files, census, origin = find_labelled_files(sources), Census(), describe(sources)
+    files = find_labelled_files(sources, has_rules=bool(config.data.labels))
+    census, origin = Census(), describe(sources)
     test_files = [] if test is None or test in (NO_TEST, [NO_TEST]) else find_files(test)
     if test is not None and "split.test" in as_mapping(settings):
         raise InputError("settings: split.test has no effect with --test")

@@ -34,7 +34,7 @@ def prepare(
     check_output(folder)
     files = [
         file
-        for file in find_labelled_files(sources)
+        for file in find_labelled_files(sources, has_rules=bool(chosen.data.labels))
         if not f"{file.location.path}/".startswith(f"{folder.path}/")
     ]
     if not files:

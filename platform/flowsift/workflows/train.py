@@ -16,7 +16,7 @@ from flowsift.data.partition import REPEAT, Partition
 from flowsift.data.sources import Sources, describe
 from flowsift.errors import InputError
 from flowsift.evaluation.audit import Audit, audit
-from flowsift.evaluation.baselines import Baseline
+from flowsift.evaluation.baselines import Baseline, xgboost_caveats
 from flowsift.evaluation.outcome import Outcome
 from flowsift.evaluation.report import scores
 from flowsift.evaluation.report.methods import method_sections
@@ -193,6 +193,7 @@ def train_and_store(
         f"The model lacks the class {label}, which has no usable rows ({reasons})."
         for label, reasons in loaded.census.emptied().items()
     ]
+    result["audit"] += xgboost_caveats(len(model.classes)) if result["xgboost"] else []
     result["retest"] = retest_notes(scorings)
     with setbacks.tolerated("The report"):
         verdict, sections = _scores(model, parts, outcomes)

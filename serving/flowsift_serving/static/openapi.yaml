@@ -37,6 +37,7 @@ paths:
                   model: {type: string}
                   version: {type: string}
                   skipped_packets: {type: object, additionalProperties: {type: integer}}
+                  warnings: {type: array, items: {type: string}, description: Faults of a capture.}
                   rows:
                     type: array
                     items:

@@ -37,11 +37,11 @@ async function classify(file) {
   $("results").hidden = true;
   report(`Reading ${file.name}…`);
   try {
-    const { rows, version, skipped_packets: skipped = {} } = await post();
+    const { rows, version, skipped_packets: skipped = {}, warnings = [] } = await post();
     if (request !== latestRequest) return;
     view.entries = rows.map((row, place) => ({ row, place, text: Object.values(row).join(" ").toLowerCase() }));
     const unused = Object.entries(skipped).map(([reason, count]) => `${reason} ${count}`).join(", ");
-    report(`${file.name}: ${rows.length.toLocaleString()} rows, by ${view.model} version ${version}.${unused && ` Packets not used: ${unused}.`}`);
+    report(`${file.name}: ${rows.length.toLocaleString()} rows, by ${view.model} version ${version}.${unused && ` Packets not used: ${unused}.`} ${warnings.join(". ")}`);
     $("results").hidden = !rows.length;
     if (rows.length) redraw();
   } catch (error) {

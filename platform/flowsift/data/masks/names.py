@@ -20,7 +20,7 @@ def domain_start(row: np.ndarray, start: int, stop: int) -> int:
         at -= 1
         if row[at] == _DOT:
             labels -= 1
-            if not labels and stop - at <= 7 and row[stop - 3] == _DOT :
+            if not labels and stop - at <= 7 and row[stop - 3] == _DOT:
                 labels = 1
             elif not labels:
                 return at + 1
@@ -133,7 +133,8 @@ def _mask_dotted_name(row: np.ndarray, dot: int, end: int, masks: int) -> None:
 def _mask_labels(row: np.ndarray, last: int, end: int, masks: int) -> None:
     """A name whose labels each follow their length, given where the last of them may begin."""
     stop = last + 1 + row[last]
-    if stop >= end or 0 < row[stop] < 0xC0:  # a name ends with a zero, or points to its rest
+    # A name ends with a zero, or points to its rest early in the message.
+    if stop >= end or (row[stop] and row[stop] >> 3 != 0xC0 >> 3):
         return
     for at in range(last + 1, stop):
         if not _is_host_byte(row[at]):

@@ -128,7 +128,9 @@ def _mask_stream(
 ) -> None:
     addresses, macs, name = known
     # Secrets go first, so that a data set stored without them is masked as its captures would be.
-    if masks & (FORMAT_4 | SECRETS_ALONE) and not (is_quic or starts_client_hello(row, wide(0), end)):
+    if masks & (FORMAT_4 | SECRETS_ALONE) and not (
+        is_quic or starts_client_hello(row, wide(0), end)
+    ):
         at = place = wide(0)
         while at < end:
             stop = _packet_end(sizes, place, at, end)
