@@ -57,10 +57,13 @@ def settings():
     return [
         "# Settings\n",
         f"{MADE} Give settings as `-s key=value`, or in a YAML file with `-c`.",
-        "The presets in `configs/` are such files.\n",
+        "The presets in `configs/` are such files, which may be 256 KiB long.\n",
+        "A setting given with `-s` that would have no effect is an error. A file may also hold",
+        "settings for other commands and for the other method.\n",
         *head,
         *rows(Config()),
-        "\n## Experts' own settings\n\n`sizes` and `name` take the same as `ngrams`.\n",
+        "\n## Experts' own settings\n\n`sizes` and `name` take the same as `ngrams`,"
+        " with a `min_rows` of 2.\n",
         *head,
         *(row for each in options for row in each),
         "\n## The server\n",

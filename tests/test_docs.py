@@ -52,7 +52,8 @@ def test_the_guides_run(name, tmp_path, monkeypatch):
     shown = [each for each in commands(ROOT / "docs" / name) if each[0] in RUN_HERE]
     assert len(shown) >= 3
     for arguments in shown:
-        quick = as_options([*QUICK_ELM, "cluster.workers=1"]) if arguments[0] == "train" else []
+        trains_elm = arguments[0] == "train" and name == "ddos.md"
+        quick = as_options([*QUICK_ELM, "cluster.workers=1"]) if trains_elm else []
         done = run(*arguments, *quick)
         assert done.returncode == 0, done.stderr
     for code in blocks(ROOT / "docs" / name, "python"):

@@ -36,8 +36,8 @@ def setting(default: Any, description: str, **limits: Any) -> Any:
 
 
 class CaptureConfig(Settings):
-    tcp_timeout_s: float = setting(600, "Silence that ends a TCP session.", gt=0, le=1e8)
-    udp_timeout_s: float = setting(120, "Silence that ends a UDP session.", gt=0, le=1e8)
+    tcp_timeout_s: float = setting(600.0, "Silence that ends a TCP session.", gt=0, le=1e8)
+    udp_timeout_s: float = setting(120.0, "Silence that ends a UDP session.", gt=0, le=1e8)
     max_open: int = setting(
         262_144, "Conversations held at once; beyond it the quietest end early.", ge=64, le=1 << 25
     )

@@ -8,7 +8,6 @@ import xgboost
 from flowsift import experts
 from flowsift.checkpoint import Checkpoint
 from flowsift.config import MaskConfig
-from flowsift.data.masks.rare import without_rare_values
 from flowsift.data.views import Sessions
 from flowsift.experts.layers import OneHotConv
 from flowsift.experts.trees import _features
@@ -97,14 +96,14 @@ def test_look_ups_are_a_convolution_over_one_hot_bytes():
 
 
 @pytest.mark.parametrize("depth", [1, 5, 10])
-def test_our_walk_of_the_trees_agrees_with_xgboost(sample_sessions, depth):
+def test_our_walk_of_the_trees_agrees_with_xgboost(sample_sessions, depth, monkeypatch):
+    monkeypatch.setattr("flowsift.data.masks.rare.FEWEST_SESSIONS", 1)
     sessions = Sessions.from_table(sample_sessions.data.table, MaskConfig())
     sessions = sessions[np.arange(601) % len(sessions)]  # two blocks and part of a third
     labels, expert = (
         np.random.default_rng(0).integers(3, size=len(sessions)),
         experts.create("trees", 3, {"rounds": 8, "columns": 1, "depth": depth}),
     )
-    sessions.payload[:] = without_rare_values(sessions.payload)  # as `fit` would
     expert.state = expert.fit(sessions, labels, 0)
     theirs = xgboost.XGBClassifier(
         n_estimators=8,

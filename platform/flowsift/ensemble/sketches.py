@@ -35,7 +35,8 @@ class Sketches:
         hashes = np.zeros((len(sessions), 3, BINS), np.uint8)
         grams = np.zeros((len(sessions), WORDS), np.uint64)
         payload = _common_tokens(sessions) if shareable else byte_tokens(sessions)
-        names = name_tokens(sessions, letter_grams=letter_grams)
+        named = sessions if letter_grams else _with_level_digits(sessions)
+        names = name_tokens(named, letter_grams=letter_grams)
         for view, tokens in enumerate((payload, size_tokens(sessions), names)):
             _min_hash(*tokens, view, hashes, np.empty(BINS, np.uint32))
         _set_bits(*payload, grams)
@@ -47,6 +48,12 @@ class Sketches:
 
     def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return self.hashes, self.grams, self.is_tls
+
+
+def _with_level_digits(sessions: Sessions) -> Sessions:
+    """Names that differ only in their digits belong to servers of one service."""
+    is_digit = sessions.names - ord("0") < 10
+    return replace(sessions, names=np.where(is_digit, np.uint8(ord("0")), sessions.names))
 
 
 def _common_tokens(sessions: Sessions) -> Tokens:

@@ -22,9 +22,12 @@ def without_rare_fragments(payload: np.ndarray) -> np.ndarray:
 
 
 def without_rare_values(payload: np.ndarray) -> np.ndarray:
-    """Each byte lowered to the nearest value that enough rows have in that place, or to 0."""
-    lowered = np.empty_like(payload)
+    """Each byte cut to the leading bits that enough rows share in that place."""
+    cut = np.empty_like(payload)
     for place, values in enumerate(np.ascontiguousarray(payload.T)):
-        is_common = np.bincount(values, minlength=256) >= FEWEST_SESSIONS
-        lowered[:, place] = np.maximum.accumulate(np.arange(256) * is_common)[values]
-    return lowered
+        counts, kept = np.bincount(values, minlength=256), np.zeros(256, np.uint8)
+        for span in 2 ** np.arange(7, -1, -1):
+            is_common = counts.reshape(-1, span).sum(axis=1).repeat(span) >= FEWEST_SESSIONS
+            kept[is_common] = (np.arange(256) // span * span)[is_common]
+        cut[:, place] = kept[values]
+    return cut
