@@ -46,7 +46,7 @@ def fit_ensemble(
     scores = fit_members(ensemble, sessions, labels, groups, seed, {} if memo is None else memo)
     view_sets = ensemble.view_sets(sessions)
     is_open = ensemble.open_routes(view_sets)
-    usable = is_open.any(axis=1)
+    usable = np.asarray(is_open.any(axis=1))
     if not (usable & ~is_validation).any() or not (usable & is_validation).any():
         raise InputError(
             f"the experts ({', '.join(config.experts)}) need views that these sessions lack"

@@ -1,5 +1,7 @@
 """Masks the random parts of TLS, DTLS and QUIC, which tell one connection from the next."""
 
+from typing import Any
+
 import numpy as np
 
 from flowsift.capture.compiled import be16, be32, kernel, wide
@@ -72,7 +74,7 @@ def mask_quic(row: np.ndarray, at: int, end: int) -> None:
 
 @kernel
 def _mask_message(
-    row: np.ndarray, message: int, at: int, end: int, is_dtls: bool, masks: int
+    row: np.ndarray, message: int, at: int, end: int, is_dtls: Any, masks: int
 ) -> None:
     if message == _CLIENT_HELLO or message == _SERVER_HELLO:
         _mask_hello(row, at, end, message == _CLIENT_HELLO, is_dtls, masks)
