@@ -1,10 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint docs benchmark
+.PHONY: demo unit test lint docs benchmark
 
 demo: $(BIN)/.installed
 	$(BIN)/flowsift demo
+
+unit: $(BIN)/.installed
+	$(BIN)/pytest --numprocesses 2 --ignore tests/integration
 
 test: $(BIN)/.installed
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder

@@ -30,10 +30,8 @@ def from_tshark(lines):
         is_ipv4 = [layer for layer in layers[: transports[-1]] if layer in ("ip", "ipv6")][-1:] == [
             "ip"
         ]
-        hosts, ports = (
-            innermost[1:3] if is_ipv4 else innermost[3:5],
-            innermost[5:7] if is_tcp else innermost[7:9],
-        )
+        hosts = innermost[1:3] if is_ipv4 else innermost[3:5]
+        ports = innermost[5:7] if is_tcp else innermost[7:9]
         if all(ports):
             own = found[6 if is_tcp else 17, frozenset(zip(hosts, map(int, ports), strict=True))]
             host = cells[13] if cells[13].endswith("]") else cells[13].rsplit(":", 1)[0]

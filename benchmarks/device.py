@@ -10,24 +10,26 @@ import torch
 from joblib import Parallel, delayed
 
 from common import DATA, ROOT, SCRATCH, captures, fastest, report, run_parts
-from flowsift.checkpoint import Hooks
 from flowsift.config import load_config
-from flowsift.elm.fitness import Objective, Scorer
-from flowsift.elm.search import search
-from flowsift.ensemble.fitting import run_here
-from flowsift.evaluation.contestants import COMBINERS, NETWORKS, compete, usual_contestants
-from flowsift.gpu import backend_for, gpu_fault
-from flowsift.learning import Runtime, learn
-from flowsift.model_folder import Packed
-from flowsift.storage import Location
-from flowsift.workflows.loading import load
+from flowsift.evaluation.scoring import classify_table
+from flowsift.execution.gpu import backend_for, gpu_fault
+from flowsift.io.checkpoints import Hooks
+from flowsift.io.storage import Location
+from flowsift.models.flows.fitness import Objective, Scorer
+from flowsift.models.flows.search import search
+from flowsift.models.kinds import fit_model
+from flowsift.models.runtime import Runtime
+from flowsift.models.store import PackedModel
+from flowsift.research.methods import COMBINERS, NETWORKS, usual_candidates
+from flowsift.research.running import run_candidate
+from flowsift.workflows.training_data import read_training_data
 
 SAMPLE = ROOT / "platform/flowsift/sample/apps"
 SEEDS = range(5)
 
 
 def on(device):
-    return Runtime(run_loop=partial(run_here, device=device))
+    return Runtime(device=device)
 
 
 def swarm():
@@ -51,17 +53,17 @@ def swarm():
 
 def on_sample(device, half=False, epochs=5):
     config = load_config("paper", {"ensemble.epochs": epochs, "ensemble.mixed_precision": half})
-    parts = load(SAMPLE, config).split(None)
-    return learn(parts, config, on(device)), parts.test
+    parts = read_training_data(SAMPLE, config).split()
+    return fit_model(parts, config, on(device)), parts.test
 
 
 def first_loss(model):
-    return model.facts["epochs"][0]["loss_ce"]
+    return model.training["epochs"][0]["loss_ce"]
 
 
 def scoring_on_gpu(model):
     """A copy whose networks run on the GPU."""
-    moved = Packed.of(model).unpack(Location.of(SCRATCH))
+    moved = PackedModel.of(model).unpack(Location.of(SCRATCH))
     for network in (moved.ensemble.selector, *moved.ensemble.members.values()):
         network.device = "cuda"
     return moved
@@ -73,10 +75,11 @@ def ensemble():
         model, test = on_sample("cuda", half)
         gap = abs(first_loss(model) / expected - 1)
         report(f"{name}, first epoch's loss against the CPU's", gap, at_most=0.02)
-        here = Packed.of(model).unpack(Location.of(SCRATCH)).predict(test.table)
+        inputs = model.inputs(test.table)
+        here = PackedModel.of(model).unpack(Location.of(SCRATCH)).predict(inputs)
         accuracy = float((here.labels == test.labels).mean())
         report(f"{name}, accuracy when loaded on the CPU", accuracy, at_least=0.8)
-        there = scoring_on_gpu(model).predict(test.table)
+        there = scoring_on_gpu(model).predict(inputs)
         gap = float(abs(there.probabilities - here.probabilities).max())
         report(f"{name}, probabilities on the GPU against the CPU's", gap, at_most=0.01)
 
@@ -99,41 +102,41 @@ def shared_gpu():
     report("two workers on one GPU, loss against one's", abs(pair[0] / alone - 1), at_most=0.02)
 
 
-def contest(name, parts, seed, networks=()):
+def run_one(name, parts, seed, networks=()):
     config = load_config(None, {"method": "ensemble"}, seed=seed)
-    (contestant,) = usual_contestants(config, (), [name], None)
-    return compete(contestant, parts, on("cuda"), networks)
+    (candidate,) = usual_candidates(config, (), [name], None)
+    return run_candidate(candidate, parts, on("cuda"), networks)
 
 
 def compare(title, source):
     """The ensemble paper's table. Each seed has its own split, which all methods share."""
-    loaded, splits, entries = load(source, load_config("paper")), {}, {}
+    loaded, splits, entries = read_training_data(source, load_config("paper")), {}, {}
     for seed in SEEDS:
         loaded.config = loaded.config.updated({"seed": seed})
-        splits[seed] = loaded.split(None)
+        splits[seed] = loaded.split()
     # One process cannot keep a GPU busy with batches of 32 rows.
     with Parallel(-1, batch_size=1, max_nbytes=None) as parallel:
         runs = [(name, seed) for name in ("paper", "xgboost", *NETWORKS) for seed in SEEDS]
-        done = parallel(delayed(contest)(name, splits[seed], seed) for name, seed in runs)
+        done = parallel(delayed(run_one)(name, splits[seed], seed) for name, seed in runs)
         entries |= zip(runs, done, strict=True)
         runs = [(name, seed) for name in reversed(COMBINERS) for seed in SEEDS]
         done = parallel(
-            delayed(contest)(name, splits[seed], seed, [entries[each, seed] for each in NETWORKS])
+            delayed(run_one)(name, splits[seed], seed, [entries[each, seed] for each in NETWORKS])
             for name, seed in runs
         )
         entries |= zip(runs, done, strict=True)
     accuracy = {}
     for name in (*NETWORKS, *COMBINERS, "xgboost", "paper"):
-        outcomes = [entries[name, seed].outcome for seed in SEEDS]
-        accuracy[name] = own = 100 * np.array([each.right.mean() for each in outcomes])
-        micros = np.median([each.us_per_row for each in outcomes])
-        seconds = np.median([each.train_seconds for each in outcomes])
+        results = [entries[name, seed].scored for seed in SEEDS]
+        accuracy[name] = own = 100 * np.array([each.right.mean() for each in results])
+        micros = np.median([each.us_per_row for each in results])
+        seconds = np.median([each.train_seconds for each in results])
         report(
             f"{title}, {name}",
             f"{own.mean():.1f} ± {own.std(ddof=1):.1f} {own.round(1)},"
             f" {micros:.0f} µs a row, trained in {seconds:.0f} s",
         )
-    report(f"{title}, shares", [entries["paper", seed].facts["shares"] for seed in SEEDS])
+    report(f"{title}, shares", [entries["paper", seed].training["shares"] for seed in SEEDS])
     models = {name: entries[name, SEEDS[0]].model for name in (*NETWORKS, "paper")}
     return {name: own.mean() for name, own in accuracy.items()}, models, splits[SEEDS[0]].test
 
@@ -147,7 +150,7 @@ def iscx():
     on_gpu = {name: scoring_on_gpu(model) for name, model in models.items()}
     for place, own in (("one core", models), ("the GPU", on_gpu)):
         micros = {
-            name: fastest(partial(model.predict, test.table), 3) * 1e6 / len(test)
+            name: fastest(partial(classify_table, model, test.table), 3) * 1e6 / len(test)
             for name, model in own.items()
         }
         report(f"µs a row on {place}", {name: round(each) for name, each in micros.items()})

@@ -3,22 +3,24 @@
 import json
 import subprocess
 import time
+from functools import partial
 
 import numpy as np
 import torch
 
 import flowsift
 from common import DATA, FLOWSIFT, SCRATCH, fastest, peer_python, report, run_parts, whole_command
-from flowsift.cluster.connection import connected
 from flowsift.config import load_config
-from flowsift.data.features import feature_matrix
-from flowsift.elm.fitness import Objective, Scorer
-from flowsift.elm.threads import one_thread
-from flowsift.evaluation.baselines import Baseline
-from flowsift.evaluation.outcome import Outcome
-from flowsift.learning import Runtime, learn
-from flowsift.workflows.loading import load
+from flowsift.data.flows.features import feature_matrix
+from flowsift.evaluation.peer import fit_xgboost
+from flowsift.evaluation.scoring import classify_table, score_model, score_peer
+from flowsift.execution.connection import connected
+from flowsift.models.flows.fitness import Objective, Scorer
+from flowsift.models.flows.threads import one_thread
+from flowsift.models.kinds import fit_model
+from flowsift.models.runtime import Runtime
 from flowsift.workflows.models import open_model
+from flowsift.workflows.training_data import read_training_data
 from inputs import corrected_flows, paper_sized
 
 UNTUNED = {"elm.swarm.particles": 1, "elm.swarm.iterations": 0, "elm.polish_steps": 0}
@@ -48,19 +50,19 @@ print(json.dumps([max(scores), seconds - later]))
 def scores():
     """Five seeds, each with its own quarter of the rows held out."""
     for task, (files, settings, metric, target) in TASKS.items():
-        loaded, results = load(files, load_config(None, settings | {"split.test": 0.25})), {}
+        loaded, results = (
+            read_training_data(files, load_config(None, settings | {"split.test": 0.25})),
+            {},
+        )
         for seed in range(5):
             loaded.config = config = loaded.config.updated({"seed": seed})
-            parts, runtime = loaded.split(None), Runtime()
+            parts, runtime = loaded.split(), Runtime()
             variants = {"default": {}, "swarm alone": {"elm.polish_steps": 0}, "untuned": UNTUNED}
-            models = {
-                name: learn(parts, config.updated(each), runtime) for name, each in variants.items()
-            }
-            for name, model in (
-                models | {"xgboost": Baseline("xgboost", config).fit(parts.learn)}
-            ).items():
-                outcome = Outcome.of(name, model.predict, parts.learn.classes, parts.test, 0)
-                results.setdefault(name, []).append(outcome.summary())
+            for name, each in variants.items():
+                model = fit_model(parts, config.updated(each), runtime)
+                results.setdefault(name, []).append(score_model(model, parts.test).summary())
+            trees = score_peer(fit_xgboost(parts.train, config), parts.train.classes, parts.test)
+            results.setdefault("xgboost", []).append(trees.summary())
         for name, own in results.items():
             for key in dict.fromkeys(("accuracy", metric)):
                 values = np.array([each[key] for each in own])
@@ -92,13 +94,12 @@ def speed():
     table, model = paper_sized(), SCRATCH / "timed"
     seconds, megabytes = whole_command(FLOWSIFT, "train", table, "-o", model)
     report(f"train on 225,709 rows, whole command ({megabytes:.0f} MB), s", seconds, at_most=36)
-    loaded = load(table, load_config())
-    parts, ours = loaded.split(None), open_model(model)
-    trees = Baseline("xgboost", loaded.config).fit(parts.learn)
+    loaded = read_training_data(table, load_config())
+    parts, ours = loaded.split(), partial(classify_table, open_model(model))
+    trees = fit_xgboost(parts.train, loaded.config)
     # In turns, so that a busy spell on the machine slows both.
     turns = [
-        [fastest(lambda each=each: each.predict(loaded.data.table), 2) for each in (ours, trees)]
-        for _ in range(5)
+        [fastest(partial(each, loaded.rows.table), 2) for each in (ours, trees)] for _ in range(5)
     ]
     own, theirs = np.min(turns, axis=0)
     report(
@@ -115,17 +116,15 @@ def particles():
         inputs, inputs[:, :1].round(), np.ones(len(inputs), np.float32), 117, True, None
     )
     swarm, scorer = objective.start(100, random), Scorer(objective)
-    rows, weights, out = (
-        torch.tensor(inputs[:, :51]),
-        torch.randn(51, 117),
-        torch.empty(203_138, 117),
-    )
+    rows = torch.tensor(inputs[:, :51])
+    weights = torch.randn(51, 117)
+    out = torch.empty(203_138, 117)
     with one_thread():
         bare = fastest(lambda: torch.mm(rows, weights, out=out))
         own = fastest(lambda: scorer(swarm[:1]))
     report(f"a particle ({own * 1e3:.1f} ms), times its bare product", own / bare, at_most=1.5)
     with connected():
-        from flowsift.cluster.swarm import task_scorer
+        from flowsift.execution.swarm import task_scorer
 
         scorers = (task_scorer(objective, tasks=tasks, retries=0) for tasks in (1, 2))
         one, two = (fastest(lambda score=score: score(swarm), runs=5) for score in scorers)
@@ -134,22 +133,20 @@ def particles():
 
 def intelelm():
     """Both start from rows in memory. The peer gets ours already scaled, which helps it."""
-    loaded = load(paper_sized(), load_config())
-    parts, start = loaded.split(None), time.perf_counter()
-    model = learn(parts, loaded.config)
-    seconds, accuracy = (
-        time.perf_counter() - start,
-        (model.predict(parts.test.table).labels == parts.test.labels).mean(),
-    )
+    loaded = read_training_data(paper_sized(), load_config())
+    parts, start = loaded.split(), time.perf_counter()
+    model = fit_model(parts, loaded.config)
+    seconds = time.perf_counter() - start
+    accuracy = score_model(model, parts.test).right.mean()
     train, test = (
-        model.elm.scale(feature_matrix(each.table, model.columns)).T
-        for each in (parts.learn, parts.test)
+        model.elm.scale(feature_matrix(each.table, model.schema.columns)).T
+        for each in (parts.train, parts.test)
     )
     np.savez(
         SCRATCH / "rows.npz",
         train=train,
         test=test,
-        labels=parts.learn.labels,
+        labels=parts.train.labels,
         truth=parts.test.labels,
     )
     output = subprocess.check_output(
@@ -162,9 +159,9 @@ def intelelm():
     for steps in (0, 100, 300, 1000, 3000):
         quick = {"elm.selection.keep": 1, "elm.swarm.iterations": 3, "elm.polish_steps": steps}
         start = time.perf_counter()
-        model = learn(parts, loaded.config.updated(quick))
+        model = fit_model(parts, loaded.config.updated(quick))
         seconds = time.perf_counter() - start
-        if (model.predict(parts.test.table).labels == parts.test.labels).mean() >= best:
+        if score_model(model, parts.test).right.mean() >= best:
             report(
                 f"times as fast to its accuracy ({steps} steps, {seconds:.2f} s)",
                 peer_seconds / seconds,
@@ -184,7 +181,11 @@ def paper():
     found = {key: result[key] for key in ("accuracy", "us_per_row", "seconds", "rows")}
     report(
         "paper",
-        found | {"features": len(model.columns), "converged": model.facts["swarm"]["converged_at"]},
+        found
+        | {
+            "features": len(model.schema.columns),
+            "converged": model.training["swarm"]["converged_at"],
+        },
     )
 
 

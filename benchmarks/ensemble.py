@@ -8,40 +8,41 @@ import pyarrow as pa
 
 import flowsift
 from common import DATA, SCRATCH, captures, fastest, report, run_parts
-from flowsift.arrays import to_arrow, to_numpy
+from flowsift.compute.arrow import to_arrow, to_numpy
 from flowsift.config import load_config
-from flowsift.data.labelled import Census
-from flowsift.data.partition import around, grouping_of, partition
-from flowsift.data.splits import fold_numbers
-from flowsift.evaluation.baselines import Baseline
-from flowsift.evaluation.contestants import study_contestants
-from flowsift.evaluation.outcome import Outcome
-from flowsift.learning import Runtime, learn
-from flowsift.model_folder import Packed
-from flowsift.storage import Location
-from flowsift.workflows.loading import load
+from flowsift.data.counts import RowCounts
+from flowsift.data.groups import fold_numbers
+from flowsift.data.splits import grouping_of, split_around, split_rows
+from flowsift.evaluation.peer import fit_xgboost
+from flowsift.evaluation.scoring import classify_table, score_model, score_peer
+from flowsift.io.storage import Location
+from flowsift.models.kinds import fit_model
+from flowsift.models.runtime import Runtime
+from flowsift.models.store import PackedModel
+from flowsift.research.methods import study_candidates
+from flowsift.workflows.training_data import read_training_data
 
 SEEDS = range(10)
 CONFIG = load_config()
 OLD, NEW, MISC = (captures(f"but-android/{name}") for name in ("android71", "android81", "misc"))
 # These need no trees of their own, so the default's are reused.
 CHEAP_VARIANTS = [
-    each for each in study_contestants("ablation", CONFIG, ()) if each.config.mask == CONFIG.mask
+    each for each in study_candidates("ablation", CONFIG, ()) if each.config.mask == CONFIG.mask
 ][1:-1]
 
 
-def measure(name, train, parts, results):
+def measure(name, config, parts, results, runtime=None):
     start = time.perf_counter()
-    model = train()
-    seconds = time.perf_counter() - start
-    summary = Outcome.of(name, model.predict, parts.learn.classes, parts.test, seconds).summary()
-    table = parts.test.table
+    if name == "xgboost":
+        model = classify = fit_xgboost(parts.train, config)
+        scored = score_peer(model, parts.train.classes, parts.test, time.perf_counter() - start)
+    else:
+        model = fit_model(parts, config, runtime)
+        classify = partial(classify_table, model)
+        scored = score_model(model, parts.test, time.perf_counter() - start)
     runs = 5 if name == "paper" else 50  # the others take milliseconds
-    summary["us_per_row"] = fastest(lambda: model.predict(table), runs) * 1e6 / len(table)
-    if name == "default":
-        judging = fastest(lambda: model.judge(model.inputs(table)), runs)
-        summary["us_with_unknown"] = judging * 1e6 / len(table)
-    results.setdefault(name, []).append(summary)
+    scored.us_per_row = fastest(partial(classify, parts.test.table), runs) * 1e6 / len(parts.test)
+    results.setdefault(name, []).append(scored.summary())
     return model
 
 
@@ -59,18 +60,20 @@ def show(title, results):
 
 def five_folds(title, source, margin):
     """Each fold is trained with another seed."""
-    data, results = load(source, CONFIG).data, {}
+    data, results = read_training_data(source, CONFIG).rows, {}
     grouping = grouping_of(data, "auto")
     folds = fold_numbers(data.labels, grouping.groups, 5, 0)
     for fold in range(5):
         config, runtime = CONFIG.updated({"seed": fold}), Runtime()
-        parts = around(data, grouping, folds != fold, data[folds == fold], config, Census())
+        parts = split_around(
+            data, grouping, folds != fold, data[folds == fold], config, RowCounts()
+        )
         variants = {"default": config} | {
             each.name: each.config.updated({"seed": fold}) for each in CHEAP_VARIANTS
         }
         for name, own in variants.items():
-            measure(name, partial(learn, parts, own, runtime), parts, results)
-        measure("xgboost", partial(Baseline("xgboost", config).fit, parts.learn), parts, results)
+            measure(name, own, parts, results, runtime)
+        measure("xgboost", config, parts, results)
     means = show(title, results)
     ours, trees = means["default"], means["xgboost"]
     report(
@@ -91,22 +94,22 @@ def iot():
 
 
 def android():
-    loaded, results, harder = load(OLD, CONFIG, NEW), {}, {}
+    loaded, results, harder = read_training_data(OLD, CONFIG, NEW), {}, {}
     for seed in SEEDS:
         loaded.config = config = CONFIG.updated({"seed": seed})
-        parts = loaded.split(NEW)
+        parts = loaded.split()
         variants = {name: load_config(name, seed=seed) for name in ("fast", "accurate")}
         variants |= {
-            each.name: each.config for each in study_contestants("ablation", config, ())[:-1]
+            each.name: each.config for each in study_candidates("ablation", config, ())[:-1]
         }
         for name, own in variants.items():
-            model = measure(name, partial(learn, parts, own), parts, results)
+            model = measure(name, own, parts, results)
             if name == "default":
                 for case, table in partial_views(parts.test.table).items():
                     harder.setdefault(case, []).append(
-                        (model.predict(table).labels == parts.test.labels).mean()
+                        (model.predict(model.inputs(table)).labels == parts.test.labels).mean()
                     )
-        measure("xgboost", partial(Baseline("xgboost", config).fit, parts.learn), parts, results)
+        measure("xgboost", config, parts, results)
     means = show("Android 7.1 to 8.1", results)
     report("default", means["default"]["accuracy"], at_least=0.94)
     report("name hidden", means["name hidden"]["accuracy"], at_least=0.88)
@@ -118,13 +121,13 @@ def android():
 
 def calibration():
     """With so few test rows the error varies much from seed to seed, so it needs many."""
-    loaded, results = load(OLD, CONFIG, NEW), {}
+    loaded, results = read_training_data(OLD, CONFIG, NEW), {}
     for seed in range(40):
         loaded.config = config = CONFIG.updated({"seed": seed})
-        parts = loaded.split(NEW)
+        parts = loaded.split()
         for name, hidden in (("default", False), ("name hidden", True)):
             own = config.updated({"mask.server_name": hidden})
-            measure(name, partial(learn, parts, own), parts, results)
+            measure(name, own, parts, results)
     for name, own in results.items():
         errors = np.array([each["calibration_error"] for each in own])
         spread = f"sd {errors.std(ddof=1):.3f}, {(errors >= 0.05).sum()} seeds at 0.05 or more"
@@ -162,17 +165,17 @@ def partial_views(table):
 
 
 def paper():
-    loaded = load([OLD, NEW], load_config("paper"))
-    parts, results = loaded.split(None), {}
-    model = measure("paper", lambda: learn(parts, loaded.config), parts, results)
+    loaded = read_training_data([OLD, NEW], load_config("paper"))
+    parts, results = loaded.split(), {}
+    model = measure("paper", loaded.config, parts, results)
     show("Android", results)
-    report("shares", model.facts["shares"])
-    sessions = model.inputs(loaded.data.table)
+    report("shares", model.training["shares"])
+    sessions = model.inputs(loaded.rows.table)
     alone = {
         name: fastest(lambda each=each: each.scores(sessions), 2)
         for name, each in model.ensemble.members.items()
     }
-    routed = fastest(lambda: model.ensemble.predict(sessions), 2)
+    routed = fastest(lambda: model.ensemble.probabilities(sessions), 2)
     report(
         "µs a row alone",
         {name: round(seconds * 1e6 / len(sessions)) for name, seconds in alone.items()},
@@ -183,11 +186,11 @@ def paper():
 
 def novelty_model(sources):
     """The flags do not depend on the experts, so the quickest are trained."""
-    loaded = load(sources, CONFIG.updated(["ensemble.experts=[sizes+name]"]))
-    parts = partition(loaded.data, loaded.config, Census(), test=False)
-    model = learn(parts, loaded.config)
-    model.facts["background"] = []
-    Packed.of(model).write(Location.of(SCRATCH / "novelty"))
+    loaded = read_training_data(sources, CONFIG.updated(["ensemble.experts=[sizes+name]"]))
+    parts = split_rows(loaded.rows, loaded.config, RowCounts(), test=False)
+    model = fit_model(parts, loaded.config)
+    model.training["background"] = []
+    PackedModel.of(model).write(Location.of(SCRATCH / "novelty"))
     return SCRATCH / "novelty"
 
 
@@ -215,7 +218,7 @@ def unknown():
 def unknown_devices():
     """Six devices are left out. Of the others, every fifth file measures the false alarms."""
     folder, shares = captures("iot-sentinel/iot-sentinel"), {}
-    devices = load(folder, CONFIG).data.classes
+    devices = read_training_data(folder, CONFIG).rows.classes
     for seed in range(6):
         order = [folder / name for name in np.random.default_rng(seed).permutation(devices)]
         files = [file for device in order[6:] for file in sorted(device.iterdir())]

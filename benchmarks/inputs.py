@@ -78,7 +78,7 @@ def paper_sized(rows=225_709):
     """DDoS and benign rows in the published 78 columns, drawn again with a little noise."""
     file = SCRATCH / f"resampled-{rows}.csv"
     if not file.exists():
-        from flowsift.data.dialects import DIALECTS
+        from flowsift.data.flows.dialects import DIALECTS
 
         dialect, random = DIALECTS["cicids2017"], np.random.default_rng(0)
         real = pd.concat(map(pd.read_csv, corrected_flows("BENIGN", "DDoS")))

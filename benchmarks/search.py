@@ -7,13 +7,13 @@ import numpy as np
 import yaml
 
 from common import FLOWSIFT, SCRATCH, captures, report, run_parts, whole_command
-from flowsift.cluster.connection import connected
 from flowsift.config import CONFIGS, load_config
-from flowsift.search.record import Record
+from flowsift.execution.connection import connected
+from flowsift.io.storage import Location
+from flowsift.search.record import SearchRecord
 from flowsift.search.space import Space
-from flowsift.search.trial import Workbench
-from flowsift.storage import Location
-from flowsift.workflows.loading import load
+from flowsift.search.trial import TrialRunner
+from flowsift.workflows.training_data import read_training_data
 from inputs import corrected_flows
 
 # A sample of the flows and a short polish keep 180 trials to minutes.
@@ -35,14 +35,14 @@ def space_file(method, sampler):
 
 
 def best_loss(method, parts, config, sampler):
-    from flowsift.cluster.tune import run_trials
+    from flowsift.execution.tune import run_trials
 
     shutil.rmtree(folder := SCRATCH / "trials", ignore_errors=True)
     space = Space.load(space_file(method, sampler), config)
-    record = Record(Location.of(folder), "benchmark", space, {})
-    first = space.defaults(config, len(parts.learn.classes))
+    record = SearchRecord(Location.of(folder), "benchmark", space, {})
+    first = space.defaults(config, len(parts.train.classes))
     run_trials(
-        Workbench(config, parts, None), record, list(range(30)), [first], np.inf, lambda _: None
+        TrialRunner(config, parts, None), record, list(range(30)), [first], np.inf, lambda _: None
     )
     return record.best().validation["loss"]
 
@@ -50,11 +50,14 @@ def best_loss(method, parts, config, sampler):
 def against_random():
     with connected():
         for method, (source, settings) in PROBLEMS.items():
-            loaded, losses = load(source, load_config(None, settings)), {"tpe": [], "random": []}
+            loaded, losses = (
+                read_training_data(source, load_config(None, settings)),
+                {"tpe": [], "random": []},
+            )
             for seed in range(3):
                 loaded.config = loaded.config.updated({"seed": seed})
                 for sampler, own in losses.items():
-                    own.append(best_loss(method, loaded.split(None), loaded.config, sampler))
+                    own.append(best_loss(method, loaded.split(), loaded.config, sampler))
             report(
                 f"{method}, best validation loss",
                 {name: np.round(own, 4).tolist() for name, own in losses.items()},
@@ -76,7 +79,7 @@ def overhead():
             *(FLOWSIFT, "tune", *corrected_flows(), "-o", folder, "--trials", 30),
             *("--space", space_file("elm", "random"), "-s", "data.max_rows=8000"),
         )
-        trials = Record.open(Location.of(folder)).trials.values()
+        trials = SearchRecord.open(Location.of(folder)).trials.values()
         spans[count] = max(each.started + each.seconds for each in trials) - min(
             each.started for each in trials
         )

@@ -19,8 +19,8 @@ import psutil
 
 import flowsift
 from common import FLOWSIFT, SCRATCH, fastest, report, run_parts, whole_command
-from flowsift.cluster.connection import connected
-from flowsift.ports import check_free
+from flowsift.execution.connection import connected
+from flowsift.io.ports import check_free
 from flowsift_serving.demo import SAMPLE
 from flowsift_serving.launch import SERVE_ENVIRONMENT, running, server_config
 from inputs import replayed
@@ -169,7 +169,7 @@ def soak():
     }
     shutil.rmtree(live := SCRATCH / "live", ignore_errors=True)
     shutil.copytree(versions[0], live)
-    outcomes, memory, failures, start = Counter(), [], [], time.time()
+    results, memory, failures, start = Counter(), [], [], time.time()
 
     def family():
         return psutil.Process().children(recursive=True)
@@ -177,10 +177,8 @@ def soak():
     async def client(session, route, dice):
         while time.time() < start + SOAK_S:
             await asyncio.sleep(0.1)
-            first, kind = (
-                dice.randrange(len(RECORDS)),
-                dice.choices(["good", "bad", "cancelled", "oversized"], [27, 1, 1, 1])[0],
-            )
+            first = dice.randrange(len(RECORDS))
+            kind = dice.choices(["good", "bad", "cancelled", "oversized"], [27, 1, 1, 1])[0]
             rows = slice(first, first + dice.choice([1, 1, 5, 60]))
             body = {"bad": b"{", "oversized": bytes(3 << 20)}.get(kind) or json.dumps(
                 {"rows": RECORDS[rows]}
@@ -190,11 +188,11 @@ def soak():
                     asyncio.timeout(0.002 if kind == "cancelled" else 60),
                     session.post(route, data=body, headers=JSON) as reply,
                 ):
-                    outcomes[kind, reply.status] += 1
+                    results[kind, reply.status] += 1
                     if reply.status == 200:
                         answer = await reply.json()
-                        outcomes["version", answer["version"]] += 1
-                        outcomes["wrong"] += [
+                        results["version", answer["version"]] += 1
+                        results["wrong"] += [
                             [row["label"], row["confidence"]] for row in answer["rows"]
                         ] != expected[answer["version"]][rows]
                     elif kind == "good":
@@ -214,10 +212,10 @@ def soak():
                 )
             )
             if twentieth in (4, 8):
-                from flowsift.model_folder import Packed
-                from flowsift.storage import Location
+                from flowsift.io.storage import Location
+                from flowsift.models.store import PackedModel
 
-                Packed.read(Location.of(versions[twentieth // 4])).write(Location.of(live))
+                PackedModel.read(Location.of(versions[twentieth // 4])).write(Location.of(live))
             elif twentieth == 14:
                 next(each for each in family() if "ingress" in " ".join(each.cmdline())).kill()
 
@@ -230,8 +228,8 @@ def soak():
     with running(server_config([live], ["limits.body_mb=2"])) as url:
         start = time.time()
         asyncio.run(run(f"{url}/v1/models/live/classify"))
-    report("outcomes", dict(outcomes))
-    report("wrong answers", outcomes["wrong"], at_most=0)
+    report("outcomes", dict(results))
+    report("wrong answers", results["wrong"], at_most=0)
     report("failures before the kill", sum(at < 0.7 * SOAK_S for at in failures), at_most=0)
     report("failures after it, s later", [round(at - 0.7 * SOAK_S, 1) for at in failures])
     report(

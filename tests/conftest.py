@@ -47,10 +47,10 @@ def ddos(tmp_path_factory):
 def devices(tmp_path_factory):
     """A model of two devices that judges by host, and a capture of one of them and a stranger."""
     from flowsift.config import load_config
-    from flowsift.learning import learn
-    from flowsift.model_folder import Packed
-    from flowsift.storage import Location
-    from flowsift.workflows.loading import load
+    from flowsift.io.storage import Location
+    from flowsift.models.kinds import fit_model
+    from flowsift.models.store import PackedModel
+    from flowsift.workflows.training_data import read_training_data
 
     folder, dice = tmp_path_factory.mktemp("devices"), random.Random(0)
 
@@ -74,23 +74,23 @@ def devices(tmp_path_factory):
     save("new/door-camera/1.pcap", camera := traffic("door-camera", "10.0.0.9"))
     save("both.pcap", traffic("ceiling-lamp", "10.0.0.2") + camera)
     config = load_config("fast", ["ensemble.unknown_by=host", "ensemble.epochs=1"])
-    model = learn(load(folder / "known", config).split(None), config)
-    model.facts["background"] = []
-    Packed.of(model).write(Location.of(folder / "devices"))
+    model = fit_model(read_training_data(folder / "known", config).split(), config)
+    model.training["background"] = []
+    PackedModel.of(model).write(Location.of(folder / "devices"))
     return folder
 
 
 @pytest.fixture(scope="session")
 def sample_sessions():
     from flowsift.config import Config
-    from flowsift.workflows.loading import load
+    from flowsift.workflows.training_data import read_training_data
 
-    return load(SAMPLE / "apps", Config())
+    return read_training_data(SAMPLE / "apps", Config())
 
 
 @pytest.fixture(scope="session")
 def sample_flows():
     from flowsift.config import Config
-    from flowsift.workflows.loading import load
+    from flowsift.workflows.training_data import read_training_data
 
-    return load(SAMPLE / "flows.csv.xz", Config().updated(QUICK_ELM))
+    return read_training_data(SAMPLE / "flows.csv.xz", Config().updated(QUICK_ELM))

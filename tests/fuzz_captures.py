@@ -14,16 +14,16 @@ from contextlib import suppress
 from pathlib import Path
 
 import wire
-from flowsift.capture.packets import Tally
+from flowsift.capture.packets import PacketCounts
 from flowsift.config import load_config
-from flowsift.data.dialects import DIALECTS
-from flowsift.data.reading import capture_flows
-from flowsift.data.views import Sessions
+from flowsift.data.flows.dialects import DIALECTS
+from flowsift.data.readers.captures import capture_flows
+from flowsift.data.sessions.views import Sessions
 from flowsift.errors import InputError
-from flowsift.evaluation.fields import fields
 from flowsift.experts import create
 from flowsift.experts.trees import _features
-from flowsift.storage import Input
+from flowsift.io.inputs import Input
+from flowsift.models.sessions.fields import fields
 
 CONFIG = load_config(None, ["capture.max_open=64", "mask.server_name=true"])
 BAGS = [create(name, 2) for name in ("ngrams", "sizes", "name")]
@@ -51,10 +51,8 @@ def seeds():
         yield 101, wire.conversation(header + hellos["HELLO"])
     for header in layers["TEREDO_HEADERS"]:
         yield 1, [layers["over_udp"](3544, header + packet) for packet in talk]
-    dhcp, stun = (
-        b"\1\1\6\0" + bytes(232) + b"\x63\x82\x53\x63\x32\4abcd\xff",
-        b"\1\1\0\x0c\x21\x12\xa4\x42" + bytes(12) + b"\0\x20\0\x08" + bytes(8),
-    )
+    dhcp = b"\1\1\6\0" + bytes(232) + b"\x63\x82\x53\x63\x32\4abcd\xff"
+    stun = b"\1\1\0\x0c\x21\x12\xa4\x42" + bytes(12) + b"\0\x20\0\x08" + bytes(8)
     for payload in (
         dhcp,
         stun,
@@ -85,7 +83,7 @@ def exercise(content, dice):
             Input.of_bytes("f", content),
             CONFIG,
             DIALECTS[dice.choice(["corrected", "cicids2017"])],
-            Tally(),
+            PacketCounts(),
         )
     )
     if len(table):

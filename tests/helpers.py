@@ -16,6 +16,7 @@ import psutil
 import pytest
 
 import flowsift
+from flowsift.tracking.store import search_runs
 
 ROOT = Path(__file__).parents[1]
 SAMPLE = Path(flowsift.__file__).parent / "sample"
@@ -97,9 +98,8 @@ def kill_all(processes):
 
 
 def mlflow_runs(condition=""):
-    from flowsift import tracking
 
-    return tracking._search(condition)
+    return search_runs(condition)
 
 
 @contextmanager

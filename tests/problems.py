@@ -1,7 +1,8 @@
 """A small training problem for the ensemble's loop."""
 
 from flowsift.config import load_config
-from flowsift.learning import Runtime, learn
+from flowsift.models.kinds import fit_model
+from flowsift.models.runtime import Runtime
 
 NETWORKS = [
     "ensemble.experts=[hast-1, sam, sizes]",
@@ -24,8 +25,8 @@ def problem_for(loaded, *settings):
         raise _Caught(problem)
 
     try:
-        learn(
-            loaded.split(None), load_config(None, [*NETWORKS, *settings]), Runtime(run_loop=catch)
+        fit_model(
+            loaded.split(), load_config(None, [*NETWORKS, *settings]), Runtime(run_loop=catch)
         )
     except _Caught as caught:
         return caught.args[0]

@@ -2,8 +2,8 @@ import pytest
 
 from flowsift.config import CONFIGS, Config, load_config
 from flowsift.errors import InputError, LimitError
-from flowsift.evaluation.contestants import study_contestants
-from flowsift.learning import check_settings
+from flowsift.models.kinds import check_model_settings
+from flowsift.research.methods import study_candidates
 from flowsift.search.space import Space
 
 
@@ -23,7 +23,7 @@ from flowsift.search.space import Space
 )
 def test_a_bad_setting_is_refused_with_a_hint(setting, message):
     with pytest.raises(InputError, match=message):
-        check_settings(load_config(None, [setting]))
+        check_model_settings(load_config(None, [setting]))
 
 
 def test_later_sources_win(tmp_path):
@@ -43,13 +43,13 @@ def test_later_sources_win(tmp_path):
 def test_every_bundled_file_loads():
     assert load_config("default") == Config()
     for preset in CONFIGS.glob("*.yaml"):
-        check_settings(load_config(preset.stem))
+        check_model_settings(load_config(preset.stem))
     for space in CONFIGS.glob("spaces/*.yaml"):
         assert Space.load(
             space.stem, load_config(method="elm" if space.stem == "elm" else "ensemble")
         ).distributions()
     for study in CONFIGS.glob("studies/*.yaml"):
-        assert len(study_contestants(study.stem, Config(), ())) > 2
+        assert len(study_candidates(study.stem, Config(), ())) > 2
 
 
 ALIASES = "a0: &a0 [x, x]\n" + "".join(
@@ -69,7 +69,7 @@ def test_settings_files_past_the_limits_are_refused(tmp_path, content):
     for read in (
         load_config,
         lambda name: Space.load(name, Config()),
-        lambda name: study_contestants(name, Config(), ()),
+        lambda name: study_candidates(name, Config(), ()),
     ):
         with pytest.raises(LimitError, match=r"c\.yaml: settings are limited to 256 KiB"):
             read(str(file))

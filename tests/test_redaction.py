@@ -5,8 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import flowsift
-from flowsift.errors import InputError
-from flowsift.redaction import redact
+from flowsift.errors import InputError, redact
 from helpers import SAMPLE, free_port, run
 
 secrets = st.text("Zz9/+@=%:?#&", min_size=1)

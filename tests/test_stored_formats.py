@@ -5,9 +5,9 @@ import json
 import pytest
 
 import flowsift
-from flowsift.folders import FORMAT_VERSIONS
-from flowsift.search.record import Record
-from flowsift.storage import Location
+from flowsift.io.manifests import FORMAT_VERSIONS
+from flowsift.io.storage import Location
+from flowsift.search.record import SearchRecord
 from helpers import ROOT, SAMPLE
 
 STORED = ROOT / "tests/stored"
@@ -27,10 +27,8 @@ def test_every_format_version_has_a_fixture(kind):
 
 @each("model")
 def test_a_model_answers_as_it_did(folder):
-    rows, then = (
-        flowsift.classify(folder, SAMPLE / "unseen.pcap.gz"),
-        json.loads((folder.parent / "answers.json").read_text())[folder.name],
-    )
+    rows = flowsift.classify(folder, SAMPLE / "unseen.pcap.gz")
+    then = json.loads((folder.parent / "answers.json").read_text())[folder.name]
     assert rows["label"].tolist() == then["label"] and rows["unknown"].tolist() == then["unknown"]
     assert rows["confidence"].tolist() == pytest.approx(then["confidence"], abs=1e-3)
 
@@ -45,5 +43,5 @@ def test_a_data_set_opens_whole(folder):
 
 @each("search")
 def test_a_search_opens_whole(folder):
-    record = Record.open(Location.of(folder))
+    record = SearchRecord.open(Location.of(folder))
     assert len(record.trials) == 3 and record.best().validation["accuracy"] > 0.9

@@ -6,10 +6,10 @@ import struct
 
 import pyarrow as pa
 
-from flowsift.capture.packets import Tally
+from flowsift.capture.packets import PacketCounts
 from flowsift.config import load_config
-from flowsift.data.reading import capture_sessions
-from flowsift.storage import Input
+from flowsift.data.readers.captures import capture_sessions
+from flowsift.io.inputs import Input
 
 FIN, SYN, RST, PSH, ACK = 1, 2, 4, 8, 16
 CLIENT, SERVER = "10.0.0.1", "192.0.2.7"
@@ -171,7 +171,7 @@ def session_table(content, *settings, tally=None):
         capture_sessions(
             Input.of_bytes("test.pcap", content),
             load_config(None, settings),
-            tally or Tally(),
+            tally or PacketCounts(),
             views=True,
         )
     )

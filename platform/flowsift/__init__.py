@@ -9,8 +9,8 @@ if TYPE_CHECKING:
     from flowsift.client import Client
     from flowsift.config import Config
     from flowsift.estimators import EnsembleClassifier, PsoElmClassifier
+    from flowsift.research.compare import compare
     from flowsift.workflows.classify import classify
-    from flowsift.workflows.compare import compare
     from flowsift.workflows.evaluate import evaluate
     from flowsift.workflows.listing import flows, sessions
     from flowsift.workflows.prepare import prepare, read
@@ -33,6 +33,7 @@ _HOMES = {
     "Config": "flowsift.config",
     "EnsembleClassifier": "flowsift.estimators",
     "PsoElmClassifier": "flowsift.estimators",
+    "compare": "flowsift.research.compare",
     "demo": "flowsift_serving.demo",
     "flows": "flowsift.workflows.listing",
     "read": "flowsift.workflows.prepare",

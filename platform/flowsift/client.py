@@ -11,7 +11,8 @@ import httpx
 import pyarrow as pa
 
 from flowsift.errors import InputError, check_uri
-from flowsift.storage import Location, PathLike, open_raw
+from flowsift.io.inputs import open_raw
+from flowsift.io.storage import Location, PathLike
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -111,10 +112,8 @@ class Client:
             raise ServerError(f"{self._http.base_url}: {error}") from error
         if not reply.is_success:
             is_ours = reply.headers.get("Content-Type") == "application/json"
-            cause, wait = (
-                is_ours and reply.json().get("error"),
-                reply.headers.get("Retry-After", ""),
-            )
+            cause = is_ours and reply.json().get("error")
+            wait = reply.headers.get("Retry-After", "")
             raise ServerError(
                 cause or f"{self._http.base_url}: {reply.status_code} {reply.reason_phrase}",
                 reply.status_code,

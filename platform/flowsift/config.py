@@ -5,18 +5,34 @@ import os
 import reprlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from flowsift.errors import InputError, LimitError, suggestion
-from flowsift.storage import Location
+from flowsift.io.storage import Location
 
 CONFIGS = Path(__file__).parent / "configs"
-Method = Literal["ensemble", "elm"]
+RowKind = Literal["sessions", "flows"]
 Overrides = Mapping[str, Any] | Sequence[str]
 _YAML_BYTES = 256 << 10
 _YAML_DEPTH = 32
+
+
+class Method(NamedTuple):
+    model: str  # where its subclass of `Model` is
+    reads: RowKind
+
+
+# The first to read a kind of row is its default. A method's settings are the group of its name.
+METHODS = {
+    "ensemble": Method("flowsift.models.sessions.model:SessionModel", "sessions"),
+    "elm": Method("flowsift.models.flows.model:FlowModel", "flows"),
+}
+
+
+def default_method(kind: str) -> str:
+    return next(name for name, method in METHODS.items() if method.reads == kind)
 
 
 class Settings(BaseModel):
@@ -196,7 +212,7 @@ class ClusterConfig(Settings):
 
 
 class Config(Settings):
-    method: Method | None = setting(None, "Null picks by the source.")
+    method: str | None = setting(None, "Null picks by the source.")
     seed: int = setting(0, "Seed of every random choice.", ge=0, lt=2**31)
     unknown_rate: float = setting(
         0.05, "Share of validation rows that are flagged unknown.", ge=0, lt=1
@@ -209,6 +225,27 @@ class Config(Settings):
     ensemble: EnsembleConfig = Field(default_factory=EnsembleConfig)
     elm: ElmConfig = Field(default_factory=ElmConfig)
     cluster: ClusterConfig = Field(default_factory=ClusterConfig)
+
+    @field_validator("method")
+    @classmethod
+    def _is_registered(cls, method: str | None) -> str | None:
+        if method and method not in METHODS:
+            raise ValueError(f"it should be {' or '.join(METHODS)}")
+        return method
+
+    @property
+    def reads(self) -> RowKind | None:
+        return METHODS[self.method].reads if self.method else None
+
+    def for_rows(self, kind: RowKind, origin: str) -> "Config":
+        """With a method that reads this kind of row."""
+        if self.reads not in (None, kind):
+            needs = "captures or payload rows" if kind == "flows" else "captures or flow tables"
+            raise InputError(f"{origin}: the {self.method} method needs {needs}")
+        return self.updated({"method": self.method or default_method(kind)})
+
+    def other_methods(self) -> set[str]:
+        return METHODS.keys() - {self.method}
 
     def reads_like(self, other: "Config") -> bool:
         """Whether both get the same rows from a source."""
@@ -267,7 +304,7 @@ def load_config(
     config: ConfigSource = None,
     overrides: Overrides = (),
     seed: int | None = None,
-    method: Method | None = None,
+    method: str | None = None,
 ) -> Config:
     """A preset or YAML file laid over the defaults, then the other arguments over that."""
     if not isinstance(config, Config):

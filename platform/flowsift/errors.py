@@ -1,11 +1,20 @@
-"""The errors that flowsift raises on purpose."""
+"""The errors that flowsift raises on purpose, and keeping URIs' secrets out of all messages."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from typing import Any
 
-from flowsift.redaction import is_ambiguous, redact
+_URI = re.compile(
+    r"""(?: (?<=://) | (?<=:/)(?=[^/@\s]*:) )  # after a scheme, to which pathlib leaves one slash
+    ( [^/?\s]*[:@][^?\s]*  # a place that may start with a password
+    | (?:(?!://)[^?\s])* )  # or one that does not, up to any next URI
+    ( \?\S* )?  # the query""",
+    re.VERBOSE,
+)
+_PUNCTUATION = ":,.'\")]"
 
 
 class InputError(ValueError):
@@ -39,7 +48,7 @@ def file_errors_named(name: object) -> Iterator[None]:
 
 
 def check_uri(uri: str) -> None:
-    if is_ambiguous(uri):
+    if _is_ambiguous(uri):
         raise InputError(
             f"{uri}: it is unclear where the password ends. In a password write / as %2F, ? as %3F"
             " and # as %23, and in a password or a path write @ as %40."
@@ -51,3 +60,27 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     names = list(choices)
     nearest = get_close_matches(word, names, n=1, cutoff=0.6 if len(names) < 16 else 0)
     return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(names)}."
+
+
+def redact(value: Any) -> Any:
+    """Text, or lists and dicts of it, with each URI's user, password and query left out."""
+    if isinstance(value, str):
+        return _URI.sub(_public_part, value)
+    if isinstance(value, dict):
+        return {key: redact(each) for key, each in value.items()}
+    return [redact(each) for each in value] if isinstance(value, list) else value
+
+
+def _is_ambiguous(uri: str) -> bool:
+    """Whether a parser would take part of the password for a host or a path, and quote it."""
+    return bool(re.search("[/?#]", _credentials(uri.partition("://")[2])))
+
+
+def _credentials(rest: str) -> str:
+    """Up to the last `@`, since a secret may hold both `@` and `/`."""
+    return rest[: rest.rfind("@") + 1] if re.match("[^/?]*[:@]", rest) else ""
+
+
+def _public_part(uri: re.Match[str]) -> str:
+    place, query = uri.groups("")
+    return place[len(_credentials(uri[0])) :] + query[len(query.rstrip(_PUNCTUATION)) :]

@@ -15,17 +15,18 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
-from flowsift.arrays import to_arrow
 from flowsift.capture.segments import PAYLOAD_BYTES
 from flowsift.capture.sessions import VIEW_COLUMNS
+from flowsift.compute.arrow import to_arrow
 from flowsift.config import ConfigSource, Overrides, as_mapping, load_config
-from flowsift.data.dataset import Dataset
-from flowsift.data.dialects import DIALECTS
-from flowsift.data.idx import payload_table
-from flowsift.data.partition import Partition
-from flowsift.data.splits import Grouping, hold_out
-from flowsift.learning import learn
-from flowsift.scope import check_method, check_scope
+from flowsift.config_scope import check_scope
+from flowsift.data.flows.dialects import DIALECTS
+from flowsift.data.groups import Grouping, hold_out
+from flowsift.data.labelled_rows import LabelledRows
+from flowsift.data.readers.payload_rows import payload_table
+from flowsift.data.schemas import FlowSchema, SessionSchema
+from flowsift.data.splits import Split
+from flowsift.models.kinds import fit_model
 
 _SESSION_COLUMNS = ("src_ip", "dst_ip", "protocol", "server_name", *VIEW_COLUMNS)
 
@@ -55,8 +56,7 @@ class _Classifier(ClassifierMixin, BaseEstimator):
             self.settings,
             int(check_random_state(self.random_state).randint(2**31 - 1)),
         )
-        check_method(config, data.dialect is not None, type(self).__name__)
-        config = config.updated({"method": "elm" if data.dialect else "ensemble"})
+        config = config.for_rows(data.schema.kind, type(self).__name__)
         check_scope(as_mapping(self.settings), config, "fit")
         groups = np.unique(data.contents, return_inverse=True)[1]
         held = hold_out(
@@ -68,37 +68,31 @@ class _Classifier(ClassifierMixin, BaseEstimator):
         )
         if not held.any():
             raise ValueError(f"{len(y)} samples are too few distinct rows to train and validate on")
-        self.model_ = learn(Partition(data, held, groups, None, "at random"), config)
+        self.model_ = fit_model(Split(data, held, groups, None, "at random"), config)
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        probabilities = self.model_.predict(
-            self._dataset(X, reset=False).table
-        ).probabilities.astype(np.float64)
+        inputs = self.model_.inputs(self._dataset(X, reset=False).table)
+        probabilities = self.model_.predict(inputs).probabilities.astype(np.float64)
         return probabilities / probabilities.sum(axis=1, keepdims=True)
 
     def predict(self, X: Any) -> np.ndarray:
         places = self.predict_proba(X).argmax(axis=1)
         return self.classes_[places]
 
-    def _dataset(self, X: Any, *, reset: bool) -> Dataset:
+    def _dataset(self, X: Any, *, reset: bool) -> LabelledRows:
         raise NotImplementedError
 
 
 class PsoElmClassifier(_Classifier):
     """The swarm-tuned ELM, on every column of a numeric table. NaN and infinities are allowed."""
 
-    def _dataset(self, X: Any, *, reset: bool) -> Dataset:
+    def _dataset(self, X: Any, *, reset: bool) -> LabelledRows:
         matrix = validate_data(self, X, reset=reset, dtype=np.float32, ensure_all_finite=False)
         names = [str(name) for name in getattr(self, "feature_names_in_", range(matrix.shape[1]))]
-        return Dataset(
-            pa.table(list(map(to_arrow, matrix.T)), names),
-            [],
-            np.zeros(0),
-            DIALECTS["other"],
-            names,
-        )
+        table = pa.table(list(map(to_arrow, matrix.T)), names)
+        return LabelledRows(table, FlowSchema(DIALECTS["other"], names))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -112,9 +106,9 @@ class EnsembleClassifier(_Classifier):
     Columns of other numbers are first cut into 256 equal steps.
     """
 
-    def _dataset(self, X: Any, *, reset: bool) -> Dataset:
+    def _dataset(self, X: Any, *, reset: bool) -> LabelledRows:
         if isinstance(X, pd.DataFrame) and "payload" in X:
-            return Dataset(_session_table(X), [], np.zeros(0))
+            return LabelledRows(_session_table(X), SessionSchema())
         matrix = validate_data(self, X, reset=reset, dtype=np.float64)
         if matrix.shape[1] > PAYLOAD_BYTES:
             raise ValueError(
@@ -134,7 +128,7 @@ class EnsembleClassifier(_Classifier):
         lengths = (
             None if matrix.shape[1] == PAYLOAD_BYTES else np.full(len(matrix), matrix.shape[1])
         )
-        return Dataset(payload_table(payload, lengths), [], np.zeros(0))
+        return LabelledRows(payload_table(payload, lengths), SessionSchema())
 
 
 def _session_table(frame: pd.DataFrame) -> pa.Table:

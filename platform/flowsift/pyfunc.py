@@ -6,12 +6,14 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from flowsift.capture.packets import Tally
-from flowsift.data.reading import read_capture
-from flowsift.data.tables import read_arrow
-from flowsift.model import Model
-from flowsift.model_folder import load_model
-from flowsift.storage import Input, Location
+from flowsift.capture.packets import PacketCounts
+from flowsift.data.readers.captures import read_capture
+from flowsift.data.readers.tables import read_arrow
+from flowsift.inference.classifier import Classifier
+from flowsift.io.inputs import Input
+from flowsift.io.storage import Location
+from flowsift.models.base import Model
+from flowsift.models.store import load_model
 
 
 @dataclass
@@ -20,27 +22,18 @@ class _Pyfunc:
 
     def predict(self, rows: pd.DataFrame, params: Any = None) -> pd.DataFrame:
         """`classify`'s rows, for a table of flows or for a column `capture` of captures' bytes."""
-        model = self.model
-        if model.dialect:
-            parts = list(
-                read_arrow(
-                    "input",
-                    pa.Table.from_pandas(rows, preserve_index=False),
-                    model.config.data,
-                    model.dialect,
-                )
-            )
+        config, dialect = self.model.config, self.model.schema.dialect
+        if config.reads == "flows":
+            table = pa.Table.from_pandas(rows, preserve_index=False)
+            batches = read_arrow("input", table, config.data, dialect)
         else:
-            sources = (
-                Input.of_bytes(f"capture {number}", content)
+            batches = (
+                batch
                 for number, content in enumerate(rows["capture"])
+                for source in [Input.of_bytes(f"capture {number}", content)]
+                for batch in read_capture(source, config, dialect, PacketCounts())
             )
-            parts = [
-                part
-                for source in sources
-                for part in read_capture(source, model.config, None, Tally())
-            ]
-        tables = list(model.settled(map(model.classify, parts)))
+        tables = list(Classifier(self.model).classify(batches))
         return pa.concat_tables(tables).to_pandas() if tables else pd.DataFrame()
 
 

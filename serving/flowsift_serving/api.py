@@ -19,9 +19,9 @@ from flowsift.errors import InputError, LimitError, suggestion
 from flowsift_serving import bodies
 from flowsift_serving.access import check_access
 from flowsift_serving.metrics import Metrics
-from flowsift_serving.service import Question, RemoteJudge, Service, describe
+from flowsift_serving.service import ClassifyRequest, RemotePredict, Service, describe
 from flowsift_serving.settings import ServerConfig
-from flowsift_serving.shelf import Edition, Shelf
+from flowsift_serving.versions import ModelVersion, ServedModels
 
 _MODEL_ROUTE = re.compile(r"/v1/models/([^/]+)(/classify)?")
 _PAGES = {
@@ -45,12 +45,12 @@ class Api:
         self,
         config: ServerConfig,
         token_digest: str,
-        remote_judge: RemoteJudge | None = None,
+        remote_predict: RemotePredict | None = None,
         shared_counters: Any = None,
     ) -> None:
-        self.shelf, self._limits, self._digest = Shelf(config), config.limits, token_digest
-        self._metrics = Metrics(self.shelf, shared_counters)
-        self._service = Service(config.limits, self._metrics, remote_judge)
+        self.models, self._limits, self._digest = ServedModels(config), config.limits, token_digest
+        self._metrics = Metrics(self.models, shared_counters)
+        self._service = Service(config.limits, self._metrics, remote_predict)
         self._in_progress = self._held_bytes = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -74,7 +74,7 @@ class Api:
             log.exception("a request failed")
             response = _json({"error": "the server failed; its log has the cause"}, 500)
         if route and route[2]:
-            name = route[1] if route[1] in self.shelf.editions else ""
+            name = route[1] if route[1] in self.models.current else ""
             self._metrics.count_request(name, response.status_code, time.perf_counter() - started)
         await response(scope, receive, send)
 
@@ -103,37 +103,37 @@ class Api:
         if not route:
             return _json(
                 {
-                    "models": list(map(self._described, self.shelf.editions.values())),
+                    "models": list(map(self._described, self.models.current.values())),
                     "limits": self._limits.model_dump(),
                 }
             )
-        edition = self.shelf.editions.get(route[1])
-        if edition is None:
+        served = self.models.current.get(route[1])
+        if served is None:
             raise HTTPException(
-                404, f"no model is called '{route[1]}'. {suggestion(route[1], self.shelf.editions)}"
+                404, f"no model is called '{route[1]}'. {suggestion(route[1], self.models.current)}"
             )
         return (
-            await self._classify(edition, scope, headers, receive)
+            await self._classify(served, scope, headers, receive)
             if route[2]
-            else _json(self._described(edition))
+            else _json(self._described(served))
         )
 
-    def _described(self, edition: Edition) -> dict[str, object]:
-        return {**describe(edition), "refused_update": self.shelf.refused.get(edition.name)}
+    def _described(self, served: ModelVersion) -> dict[str, object]:
+        return {**describe(served), "refused_update": self.models.refused.get(served.name)}
 
     async def _health(self) -> Response:
         try:
             async with asyncio.timeout(_HEALTH_TIMEOUT_S):
-                await asyncio.gather(*map(self._service.check, self.shelf.editions.values()))
+                await asyncio.gather(*map(self._service.check, self.models.current.values()))
         except Exception:
             log.exception("a model does not answer")
             return _json({"status": "a model does not answer", "ready": False}, 503)
         return _json({"status": "ok", "ready": True})
 
     async def _classify(
-        self, edition: Edition, scope: Scope, headers: dict[bytes, bytes], receive: Receive
+        self, served: ModelVersion, scope: Scope, headers: dict[bytes, bytes], receive: Receive
     ) -> Response:
-        question = _question(scope["query_string"], headers, edition)
+        request = _request(scope["query_string"], headers, served)
         self._check_size(int(headers.get(b"content-length", 0)))
         if self._in_progress >= self._limits.queue:
             raise _busy(f"{self._limits.queue} requests are in progress")
@@ -149,18 +149,18 @@ class Api:
                 self._check_size(size)
                 if self._held_bytes > max(self._limits.held_mb * bodies.MEBIBYTE, size):
                     raise _busy(f"{self._limits.held_mb:g} MiB of requests are in progress")
-            question.body = (
+            request.body = (
                 b"".join(pieces) if len(pieces) < 16 else await asyncio.to_thread(b"".join, pieces)
             )
             pieces.clear()
-            content = await self._service.answer(edition, question)
+            content = await self._service.answer(served, request)
         finally:
             self._in_progress -= 1
             self._held_bytes -= size
         return Response(
             content,
-            headers={"X-Model-Version": edition.model.version},
-            media_type=question.reply_kind,
+            headers={"X-Model-Version": served.model.version},
+            media_type=request.reply_kind,
         )
 
     async def _next_piece(self, receive: Receive) -> tuple[bytes, bool]:
@@ -178,13 +178,11 @@ class Api:
             raise LimitError(f"the body is larger than the limit of {self._limits.body_mb:g} MiB")
 
 
-def _question(query: bytes, headers: dict[bytes, bytes], edition: Edition) -> Question:
+def _request(query: bytes, headers: dict[bytes, bytes], served: ModelVersion) -> ClassifyRequest:
     given = dict(parse_qsl(query.decode("latin-1"))) if query else {}
-    file, explain, row = (
-        given.pop("file", "request")[:1000],
-        given.pop("explain", "false").lower(),
-        given.pop("row", None),
-    )
+    file = given.pop("file", "request")[:1000]
+    explain = given.pop("explain", "false").lower()
+    row = given.pop("row", None)
     if given:
         raise InputError(
             f"unknown parameter '{min(given)}'."
@@ -194,10 +192,10 @@ def _question(query: bytes, headers: dict[bytes, bytes], edition: Edition) -> Qu
         row is not None and not re.fullmatch(r"[1-9][0-9]{0,9}", row)
     ):
         raise InputError("explain is true or false, and row a number from 1")
-    kind = bodies.declared_type(headers.get(b"content-type", b"").decode("latin-1"), edition.model)
+    kind = bodies.declared_type(headers.get(b"content-type", b"").decode("latin-1"), served.model)
     accept = headers.get(b"accept", b"").decode("latin-1")
     reply_kind = ARROW if ARROW in accept else bodies.CSV if bodies.CSV in accept else bodies.JSON
-    return Question(
+    return ClassifyRequest(
         file, b"", kind, reply_kind, explain in ("true", "1"), int(row) if row else None
     )
 

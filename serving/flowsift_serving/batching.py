@@ -1,26 +1,29 @@
-"""Judges the rows of many small requests at once, and gives each request its own back."""
+"""Predicts the rows of many small requests at once, and gives each request its own back."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from flowsift.model import Model, Verdicts
+from flowsift.models.base import Model
+from flowsift.models.prediction import Prediction
 
-Judge = Callable[[Any, int], Awaitable[Verdicts]]  # from a model's inputs and their count of rows
+Predict = Callable[
+    [Any, int], Awaitable[Prediction]
+]  # from a model's inputs and their count of rows
 BATCH_ROWS = 2048
 
 
 class Batcher:
     """Nobody waits for a batch to fill: it is whatever arrived while the last one ran."""
 
-    def __init__(self, model: Model, judge: Judge) -> None:
-        self._model, self._judge = model, judge
-        self._waiting: list[tuple[Any, int, asyncio.Future[Verdicts]]] = []
+    def __init__(self, model: Model, predict: Predict) -> None:
+        self._model, self._predict = model, predict
+        self._waiting: list[tuple[Any, int, asyncio.Future[Prediction]]] = []
         self._runner: asyncio.Task[None] | None = None
 
-    async def judge(self, inputs: Any, rows: int) -> Verdicts:
+    async def predict(self, inputs: Any, rows: int) -> Prediction:
         if rows >= BATCH_ROWS:
-            return await self._judge(inputs, rows)
+            return await self._predict(inputs, rows)
         answer = asyncio.get_running_loop().create_future()
         self._waiting.append((inputs, rows, answer))
         if self._runner is None or self._runner.done():
@@ -33,14 +36,14 @@ class Batcher:
             if batch:
                 await self._settle(batch)
 
-    async def _settle(self, batch: list[tuple[Any, int, asyncio.Future[Verdicts]]]) -> None:
+    async def _settle(self, batch: list[tuple[Any, int, asyncio.Future[Prediction]]]) -> None:
         try:
             inputs = (
                 batch[0][0]
                 if len(batch) == 1
                 else self._model.join([inputs for inputs, _, _ in batch])
             )
-            verdicts, start = await self._judge(inputs, sum(rows for _, rows, _ in batch)), 0
+            prediction, start = await self._predict(inputs, sum(rows for _, rows, _ in batch)), 0
         except Exception as error:
             if len(batch) > 1:  # only the request at fault may fail
                 for entry in batch:
@@ -50,5 +53,5 @@ class Batcher:
             return
         for _, rows, answer in batch:
             if not answer.done():  # its client may have hung up
-                answer.set_result(verdicts[start : start + rows])
+                answer.set_result(prediction[start : start + rows])
             start += rows

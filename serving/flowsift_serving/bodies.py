@@ -5,21 +5,20 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from flowsift.capture.containers import is_capture
-from flowsift.capture.packets import Tally
+from flowsift.capture.packets import PacketCounts
 from flowsift.client import ARROW
-from flowsift.data.reading import Rows, read_capture
-from flowsift.data.tables import PARQUET_MAGIC, read_arrow, read_table
+from flowsift.data.readers.captures import read_capture
+from flowsift.data.readers.tables import PARQUET_MAGIC, read_arrow, read_table
+from flowsift.data.rows import Rows
 from flowsift.errors import InputError, LimitError
-from flowsift.model import Model
-from flowsift.storage import DECOMPRESSION_ERRORS, Input
+from flowsift.io.inputs import DECOMPRESSION_ERRORS, Input
+from flowsift.models.base import Model
 from flowsift_serving.settings import Limits
 
-JSON, CSV, CAPTURE, PARQUET = (
-    "application/json",
-    "text/csv",
-    "application/vnd.tcpdump.pcap",
-    "application/vnd.apache.parquet",
-)
+JSON = "application/json"
+CSV = "text/csv"
+CAPTURE = "application/vnd.tcpdump.pcap"
+PARQUET = "application/vnd.apache.parquet"
 _BY_CONTENT = (
     "",
     "application/octet-stream",
@@ -42,7 +41,7 @@ class UnsupportedTypeError(InputError):
 
 
 def accepted_types(model: Model) -> list[str]:
-    return [CAPTURE, CSV, JSON, PARQUET, ARROW] if model.dialect else [CAPTURE]
+    return [CAPTURE, CSV, JSON, PARQUET, ARROW] if model.schema.kind == "flows" else [CAPTURE]
 
 
 def declared_type(header: str, model: Model) -> str | None:
@@ -74,7 +73,7 @@ def decompressed(name: str, body: bytes, limits: Limits) -> bytes:
 
 
 def type_of(body: bytes, model: Model) -> str:
-    if is_capture(body[:16]) or not model.dialect:
+    if is_capture(body[:16]) or model.schema.kind != "flows":
         return CAPTURE
     return (
         ARROW
@@ -86,7 +85,7 @@ def type_of(body: bytes, model: Model) -> str:
 
 
 def read_rows(
-    name: str, body: bytes, kind: str, model: Model, limits: Limits, tally: Tally
+    name: str, body: bytes, kind: str, model: Model, limits: Limits, tally: PacketCounts
 ) -> list[Rows]:
     parts, count = [], 0
     for rows in _read(name, body, kind, model, limits, tally):
@@ -109,15 +108,15 @@ def _check_size(name: str, size: int, limits: Limits) -> None:
 
 
 def _read(
-    name: str, body: bytes, kind: str, model: Model, limits: Limits, tally: Tally
+    name: str, body: bytes, kind: str, model: Model, limits: Limits, tally: PacketCounts
 ) -> Iterator[Rows]:
     source = Input.plain(name, body)  # a second layer of compression would escape the limit
     if kind == CAPTURE:
-        return read_capture(source, model.config, model.dialect, tally)
+        return read_capture(source, model.config, model.schema.dialect, tally)
     try:
         if kind == ARROW:
             return read_arrow(
-                name, _arrow_table(name, body, limits), model.config.data, model.dialect
+                name, _arrow_table(name, body, limits), model.config.data, model.schema.dialect
             )
         if body.startswith(PARQUET_MAGIC):
             import pyarrow.parquet
@@ -134,7 +133,7 @@ def _read(
         raise InputError(
             f"{name}: not valid {'Arrow' if kind == ARROW else 'Parquet'}: {error}"
         ) from error
-    return read_table(source, model.config.data, model.dialect)
+    return read_table(source, model.config.data, model.schema.dialect)
 
 
 def _check_expansion(name: str, body: bytes, described: pa.Table, limits: Limits) -> None:

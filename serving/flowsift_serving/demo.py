@@ -9,10 +9,10 @@ from typing import Any
 
 import flowsift
 from flowsift.client import Client
-from flowsift.cluster.connection import connected
 from flowsift.config import home
 from flowsift.errors import InputError
-from flowsift.storage import PathLike
+from flowsift.execution.connection import connected
+from flowsift.io.storage import PathLike
 from flowsift.workflows.train import train
 from flowsift_serving.launch import SERVE_ENVIRONMENT, running, server_config
 

@@ -1,4 +1,4 @@
-"""The Ray Serve graph, in its two layouts. Both route with `Ensemble.choose` and `Model.judge`.
+"""The Ray Serve graph, in its two layouts. Both route with `Ensemble.choose` and `Model.predict`.
 
 together: one deployment holds the ingress, the selector and the experts.
 split:    ingress -> a selector for each model -> a deployment for each expert.
@@ -9,7 +9,6 @@ Several replicas of the ingress share one more deployment, which holds the count
 import asyncio
 import os
 import re
-from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -19,17 +18,18 @@ from starlette.types import Receive, Scope, Send
 
 from flowsift.client import TOKEN_VARIABLE
 from flowsift.config import home, validate
-from flowsift.data.views import Sessions
+from flowsift.data.sessions.views import Sessions
 from flowsift.errors import InputError
 from flowsift.experts import NetworkExpert
-from flowsift.model import SessionModel, Verdicts
-from flowsift.storage import Location
+from flowsift.io.storage import Location
+from flowsift.models.prediction import Prediction
+from flowsift.models.sessions.model import SessionModel
 from flowsift.workflows.models import fetch
 from flowsift_serving.access import token_digest
 from flowsift_serving.api import Api
 from flowsift_serving.metrics import Counters
 from flowsift_serving.settings import ServerConfig
-from flowsift_serving.shelf import Edition
+from flowsift_serving.versions import ModelVersion
 
 _COMMON: dict[str, Any] = {
     "logging_config": {"enable_access_log": False, "log_level": "WARNING"},
@@ -127,17 +127,17 @@ class Ingress:
     ) -> None:
         os.environ.pop("OMP_NUM_THREADS", None)  # Ray sets 1 for a replica that reserves no CPU
         self._selectors = selectors
-        self.api = Api(config, digest, self._judge if selectors else None, counters)
-        self.api.shelf.watch()
+        self.api = Api(config, digest, self._predict if selectors else None, counters)
+        self.api.models.watch()
 
-    async def _judge(self, edition: Edition, sessions: Sessions) -> Verdicts:
-        if edition.name not in self._selectors:  # it was a flow model when the graph was built
-            return await asyncio.to_thread(edition.model.judge, sessions)
+    async def _predict(self, served: ModelVersion, sessions: Sessions) -> Prediction:
+        if served.name not in self._selectors:  # it was a flow model when the graph was built
+            return await asyncio.to_thread(served.model.predict, sessions)
         # Each call names its version, so the stages never answer from another one.
-        if "stored" not in edition.cache:
-            edition.cache["stored"] = ray.put(edition.packed)
-        return await self._selectors[edition.name].remote(
-            (edition.model.version, edition.cache["stored"]), sessions
+        if served.in_object_store is None:
+            served.in_object_store = ray.put(served.packed)
+        return await self._selectors[served.name].remote(
+            (served.model.version, served.in_object_store), sessions
         )
 
 
@@ -167,7 +167,7 @@ class Selector(_Stage):
         super().__init__(config)
         self._experts = experts
 
-    async def __call__(self, named: tuple[str, ray.ObjectRef], sessions: Sessions) -> Verdicts:
+    async def __call__(self, named: tuple[str, ray.ObjectRef], sessions: Sessions) -> Prediction:
         chosen = await asyncio.to_thread((await self._model(named)).ensemble.choose, sessions)
         # A later version may have more experts than the graph has deployments.
         places = chosen % len(self._experts)
@@ -181,16 +181,11 @@ class Selector(_Stage):
             )
         )
         order = np.argsort(np.concatenate(list(groups.values())))
-        return Verdicts(
-            *(
-                np.concatenate([getattr(part, field.name) for part in parts])[order]
-                for field in fields(Verdicts)
-            )
-        )
+        return Prediction.concatenate(parts)[order]
 
 
 class Expert(_Stage):
     async def __call__(
         self, named: tuple[str, ray.ObjectRef], sessions: Sessions, chosen: np.ndarray
-    ) -> Verdicts:
-        return await asyncio.to_thread((await self._model(named)).judge, sessions, chosen)
+    ) -> Prediction:
+        return await asyncio.to_thread((await self._model(named)).predict, sessions, chosen)

@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 import orjson
 
-from flowsift.arrays import texts
-from flowsift.data.columns import lay_out
-from flowsift.data.dialects import IDENTIFIERS, Dialect, dialect_named
-from flowsift.data.features import check_columns
-from flowsift.data.tables import parse_numbers
+from flowsift.compute.arrow import texts
+from flowsift.data.flows.cells import parse_numbers
+from flowsift.data.flows.columns import lay_out
+from flowsift.data.flows.dialects import IDENTIFIERS, Dialect, dialect_named
+from flowsift.data.flows.features import check_columns
+from flowsift.data.schemas import NUMERIC_IDENTIFIERS, whole_number
 from flowsift.errors import InputError, LimitError
-from flowsift.model import NUMERIC_IDENTIFIERS, FlowModel, Verdicts, whole_number
+from flowsift.models.flows.model import FlowModel
+from flowsift.models.prediction import Prediction
 
 Row = dict[str, Any]
 _MOST_KEYS = 2000
@@ -45,7 +47,7 @@ class RowReader:
     def read(self, name: str, rows: list[Row]) -> tuple[list[Row], np.ndarray]:
         """Each row's identifying columns, and the features × rows."""
         if not rows:
-            return [], np.zeros((len(self._model.columns), 0), np.float32)
+            return [], np.zeros((len(self._model.schema.columns), 0), np.float32)
         if len(rows[0]) > _MOST_KEYS:
             raise LimitError(f"{name}: a row has more than {_MOST_KEYS} columns")
         header, data = tuple(rows[0]), self._model.config.data
@@ -57,7 +59,7 @@ class RowReader:
         dialect = (
             dialect_named(data.dialect)
             if data.dialect
-            else layout.dialect(values, self._model.dialect)
+            else layout.dialect(values, self._model.schema.dialect)
         )
         features = _numbers(name, rows, self._keys(name, header, dialect))
         identities = [
@@ -67,11 +69,9 @@ class RowReader:
         ]
         return identities, features
 
-    def answer(self, identities: list[Row], verdicts: Verdicts) -> list[Row]:
-        classes, columns = (
-            self._model.classes,
-            (verdicts.labels, verdicts.confidence, verdicts.unknown),
-        )
+    def answer(self, identities: list[Row], prediction: Prediction) -> list[Row]:
+        classes = self._model.classes
+        columns = (prediction.labels, prediction.confidence, prediction.unknown)
         for row, label, confidence, unknown in zip(
             identities, *(column.tolist() for column in columns), strict=True
         ):
@@ -82,7 +82,7 @@ class RowReader:
         self, name: str, header: tuple[str, ...]
     ) -> tuple[Any, dict[str, str], list[tuple[str, str, Callable]]]:
         layout = lay_out(
-            name, list(header), [self._model.dialect.meter == "other"] * len(header), None
+            name, list(header), [self._model.schema.dialect.meter == "other"] * len(header), None
         )
         key_of = dict(zip(layout.names, header, strict=True))
         identifiers: list[tuple[str, str, Callable]] = [
@@ -104,9 +104,15 @@ class RowReader:
             dialect.meaning(heading): key for heading, key in self._layout(name, header)[1].items()
         }
         check_columns(
-            name, dialect, set(keys), model.dialect, model.columns, model.config.data, "the model"
+            name,
+            dialect,
+            set(keys),
+            model.schema.dialect,
+            model.schema.columns,
+            model.config.data,
+            "the model",
         )
-        return tuple(keys[column] for column in model.columns)
+        return tuple(keys[column] for column in model.schema.columns)
 
 
 def _as_text(value: object) -> str:

@@ -8,15 +8,15 @@ from contextlib import contextmanager, suppress
 from typing import Any, Literal
 
 from flowsift.client import TOKEN_VARIABLE
-from flowsift.cluster import connection
 from flowsift.config import Overrides, as_mapping, validate
 from flowsift.errors import InputError
-from flowsift.ports import check_free
-from flowsift.storage import Location, PathLike
+from flowsift.execution import connection
+from flowsift.io.ports import check_free
+from flowsift.io.storage import Location, PathLike
 from flowsift.workflows.models import fetch, is_tracked, served_name
 from flowsift_serving.access import is_loopback
 from flowsift_serving.settings import ServerConfig
-from flowsift_serving.shelf import Edition
+from flowsift_serving.versions import ModelVersion
 
 Models = PathLike | Sequence[PathLike] | Mapping[str, PathLike]
 APPLICATION = "flowsift"
@@ -68,7 +68,7 @@ def running(config: ServerConfig, host: str = "127.0.0.1", port: int = 0) -> Ite
         )
     port = check_free(host, port)
     for name, source in config.models.items():  # a bad model is refused before Ray starts
-        Edition.of(name, fetch(source), source, config)
+        ModelVersion.of(name, fetch(source), source, config)
     is_embedded = not connection.is_configured()
     for name, value in SERVE_ENVIRONMENT.items():
         os.environ.setdefault(name, value)

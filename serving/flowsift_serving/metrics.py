@@ -9,8 +9,8 @@ import numpy as np
 import prometheus_client
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
-from flowsift.model import SessionModel, Verdicts
-from flowsift_serving.shelf import Edition, Shelf
+from flowsift.models.prediction import Prediction
+from flowsift_serving.versions import ModelVersion, ServedModels
 
 _BOUNDS_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 _SEND_AFTER_S = 0.1  # a replica gathers events this long, so that no request waits for a hop
@@ -24,7 +24,7 @@ class Answered:
 
 
 @dataclass(slots=True)
-class Judged:
+class Labelled:
     model: str
     labels: dict[str, int]
     experts: dict[str, int]
@@ -51,7 +51,7 @@ class Counters:
         self._share = metric(Gauge, "unknown_share", "Share of all rows flagged unknown")
         self._stale = metric(Gauge, "model_stale", "1 if a newer version was refused", "version")
 
-    def add(self, *events: Answered | Judged) -> None:
+    def add(self, *events: Answered | Labelled) -> None:
         for event in events:
             if isinstance(event, Answered):
                 self._requests.labels(event.model, event.status).inc()
@@ -76,25 +76,26 @@ class Counters:
 class Metrics:
     """One replica's way to the counters: its own, or a handle to those that replicas share."""
 
-    def __init__(self, shelf: Shelf, shared: Any = None) -> None:
-        self._shelf = shelf
+    def __init__(self, models: ServedModels, shared: Any = None) -> None:
+        self._models = models
         self._shared = shared
         self._own = Counters()
-        self._unsent: list[Answered | Judged] = []
+        self._unsent: list[Answered | Labelled] = []
 
     def count_request(self, model: str, status: int, seconds: float) -> None:
         self._count(Answered(model, status, seconds))
 
-    def count_rows(self, edition: Edition, verdicts: Verdicts) -> None:
-        model = edition.model
-        routes = model.ensemble.routes if isinstance(model, SessionModel) else []
-        labels = _counts(model.classes, verdicts.labels)
-        experts = _counts([route.name for route in routes], verdicts.expert)
-        self._count(Judged(edition.name, labels, experts, int(np.count_nonzero(verdicts.unknown))))
+    def count_rows(self, served: ModelVersion, prediction: Prediction) -> None:
+        model = served.model
+        labels = _counts(model.classes, prediction.labels)
+        experts = _counts(model.experts, prediction.expert)
+        self._count(
+            Labelled(served.name, labels, experts, int(np.count_nonzero(prediction.unknown)))
+        )
 
     async def text(self) -> bytes:
-        versions = {name: each.model.version for name, each in self._shelf.editions.items()}
-        refused = set(self._shelf.refused)
+        versions = {name: each.model.version for name, each in self._models.current.items()}
+        refused = set(self._models.refused)
         if self._shared is None:
             # A process's figures would jump to and fro if replicas took turns to give them.
             process = generate_latest(prometheus_client.PROCESS_COLLECTOR)
@@ -102,7 +103,7 @@ class Metrics:
         await asyncio.sleep(3 * _SEND_AFTER_S)  # for what every replica has answered until now
         return await self._shared.text.remote(versions, refused)
 
-    def _count(self, event: Answered | Judged) -> None:
+    def _count(self, event: Answered | Labelled) -> None:
         if self._shared is None:
             self._own.add(event)
             return

@@ -2,7 +2,7 @@
 
 import asyncio
 import io
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -12,28 +12,29 @@ import numpy as np
 import orjson
 import pyarrow as pa
 
-from flowsift.capture.packets import Tally
+from flowsift.capture.packets import PacketCounts
 from flowsift.client import ARROW, ServedModel
-from flowsift.data.reading import Rows
+from flowsift.compute.threads import threads
+from flowsift.data.rows import Rows
 from flowsift.errors import InputError
-from flowsift.model import FlowModel, Prepared, Verdicts
-from flowsift.output import records, write_stream
-from flowsift.prediction import threads
-from flowsift.workflows.classify import benign_class, finish
+from flowsift.inference.classifier import Batch, Classifier
+from flowsift.io.writers import records, write_stream
+from flowsift.models.flows.model import FlowModel
+from flowsift.models.prediction import Prediction
 from flowsift_serving import bodies, json_rows
 from flowsift_serving.batching import Batcher
 from flowsift_serving.metrics import Metrics
 from flowsift_serving.settings import Limits
-from flowsift_serving.shelf import Edition
+from flowsift_serving.versions import ModelVersion
 
 Result = TypeVar("Result")
-RemoteJudge = Callable[[Edition, Any], Awaitable[Verdicts]]
+RemotePredict = Callable[[ModelVersion, Any], Awaitable[Prediction]]
 # Below these, handing work to a thread takes longer than doing it.
 _TRIVIAL_BYTES, _TRIVIAL_FLOWS = 16_384, 128
 
 
 @dataclass(slots=True)
-class Question:
+class ClassifyRequest:
     file: str
     body: bytes
     kind: str | None
@@ -44,146 +45,153 @@ class Question:
 
 class Service:
     def __init__(
-        self, limits: Limits, metrics: Metrics, remote_judge: RemoteJudge | None = None
+        self, limits: Limits, metrics: Metrics, remote_predict: RemotePredict | None = None
     ) -> None:
-        self._limits, self._metrics, self._remote_judge = limits, metrics, remote_judge
+        self._limits, self._metrics, self._remote_predict = limits, metrics, remote_predict
         # Apart, so that requests whose rows are ready do not queue behind large bodies.
-        self._readers, self._judges = (ThreadPoolExecutor(max(threads(), 2)) for _ in range(2))
+        self._readers, self._predictors = (ThreadPoolExecutor(max(threads(), 2)) for _ in range(2))
 
-    async def answer(self, edition: Edition, question: Question) -> bytes:
-        is_trivial = len(question.body) < _TRIVIAL_BYTES and question.body.startswith(b"{")
+    async def answer(self, served: ModelVersion, request: ClassifyRequest) -> bytes:
+        is_trivial = len(request.body) < _TRIVIAL_BYTES and request.body.startswith(b"{")
         if not is_trivial:
-            question.body = await self._aside(
-                bodies.decompressed, question.file, question.body, self._limits
+            request.body = await self._aside(
+                bodies.decompressed, request.file, request.body, self._limits
             )
-        question.kind = question.kind or bodies.type_of(question.body, edition.model)
-        if question.kind == bodies.JSON:
-            return await self._answer_json(edition, question, is_trivial)
-        tally = Tally()
-        prepared = await self._aside(self._prepare, edition, question, tally)
-        verdicts = [
-            await self.judge(edition, part.inputs, int((part.reason_of == 0).sum()))
-            for part in prepared
+        request.kind = request.kind or bodies.type_of(request.body, served.model)
+        if request.kind == bodies.JSON:
+            return await self._answer_json(served, request, is_trivial)
+        tally, classifier = PacketCounts(), Classifier(served.model, explain=request.explain)
+        batches = await self._aside(self._prepare, served, request, classifier, tally)
+        predictions = [
+            await self.predict(served, batch.inputs, int((batch.reason_of == 0).sum()))
+            for batch in batches
         ]
         of_capture = {"skipped_packets": dict(tally.skipped), "warnings": tally.warnings}
-        notes = of_capture if question.kind == bodies.CAPTURE else {}
-        return await self._aside(self._reply, edition, question, prepared, verdicts, notes)
+        notes = of_capture if request.kind == bodies.CAPTURE else {}
+        return await self._aside(
+            _reply, served, request, classifier, zip(batches, predictions, strict=True), notes
+        )
 
-    async def judge(self, edition: Edition, inputs: Any, rows: int) -> Verdicts:
-        if Batcher not in edition.cache:
-            edition.cache[Batcher] = Batcher(edition.model, partial(self._judge_batch, edition))
-        return await edition.cache[Batcher].judge(inputs, rows)
+    async def predict(self, served: ModelVersion, inputs: Any, rows: int) -> Prediction:
+        if served.batcher is None:
+            served.batcher = Batcher(served.model, partial(self._predict_batch, served))
+        return await served.batcher.predict(inputs, rows)
 
-    async def check(self, edition: Edition) -> None:
-        """Judge a made-up row by the path that requests take."""
-        await self._compute(edition, edition.model.made_up(1), 1)
+    async def check(self, served: ModelVersion) -> None:
+        """Predict a made-up row by the path that requests take."""
+        await self._compute(served, served.model.made_up(1), 1)
 
-    async def _judge_batch(self, edition: Edition, inputs: Any, rows: int) -> Verdicts:
-        verdicts = await self._compute(edition, inputs, rows)
-        self._metrics.count_rows(edition, verdicts)
-        return verdicts
+    async def _predict_batch(self, served: ModelVersion, inputs: Any, rows: int) -> Prediction:
+        prediction = await self._compute(served, inputs, rows)
+        self._metrics.count_rows(served, prediction)
+        return prediction
 
-    async def _compute(self, edition: Edition, inputs: Any, rows: int) -> Verdicts:
-        if edition.model.dialect and rows <= _TRIVIAL_FLOWS:
-            return edition.model.judge(inputs)
-        if self._remote_judge and not edition.model.dialect:
-            return await self._remote_judge(edition, inputs)
+    async def _compute(self, served: ModelVersion, inputs: Any, rows: int) -> Prediction:
+        if served.model.schema.kind == "flows" and rows <= _TRIVIAL_FLOWS:
+            return served.model.predict(inputs)
+        if self._remote_predict and served.model.experts:
+            return await self._remote_predict(served, inputs)
         return await asyncio.get_running_loop().run_in_executor(
-            self._judges, edition.model.judge, inputs
+            self._predictors, served.model.predict, inputs
         )
 
     async def _aside(self, work: Callable[..., Result], *arguments: Any) -> Result:
         return await asyncio.get_running_loop().run_in_executor(self._readers, work, *arguments)
 
-    async def _answer_json(self, edition: Edition, question: Question, is_trivial: bool) -> bytes:
-        assert isinstance(edition.model, FlowModel)
-        reader = edition.cache.get(json_rows) or edition.cache.setdefault(
-            json_rows, json_rows.RowReader(edition.model)
-        )
+    async def _answer_json(
+        self, served: ModelVersion, request: ClassifyRequest, is_trivial: bool
+    ) -> bytes:
+        assert isinstance(served.model, FlowModel)
+        reader = served.row_reader = served.row_reader or json_rows.RowReader(served.model)
 
         def read() -> tuple[list[json_rows.Row], np.ndarray]:
-            rows = json_rows.parse(question.file, question.body)
-            bodies.check_rows(question.file, len(rows), self._limits.rows)
-            identities, features = reader.read(question.file, rows)
-            chosen = self._chosen_rows(question, len(rows))
+            rows = json_rows.parse(request.file, request.body)
+            bodies.check_rows(request.file, len(rows), self._limits.rows)
+            identities, features = reader.read(request.file, rows)
+            chosen = self._chosen_rows(request, len(rows))
             return identities[chosen], features[:, chosen]
 
         def write() -> bytes:
-            if question.reply_kind == bodies.JSON and not question.explain:
-                return _json(edition, reader.answer(identities, verdicts), {})
-            prepared = Prepared(
-                pa.Table.from_pylist(identities), [""], np.zeros(len(identities), int), features
+            if request.reply_kind == bodies.JSON and not request.explain:
+                return _json(served, reader.answer(identities, prediction), {})
+            table, classifier = (
+                pa.Table.from_pylist(identities),
+                Classifier(served.model, explain=request.explain),
             )
-            return self._reply(edition, question, [prepared], [verdicts], {})
+            columns = dict(zip(table.column_names, table.columns, strict=True))
+            batch = Batch(columns, features, [""], np.zeros(len(identities), int))
+            return _reply(served, request, classifier, [(batch, prediction)], {})
 
         identities, features = read() if is_trivial else await self._aside(read)
-        verdicts = await self.judge(edition, features, len(identities))
-        return write() if is_trivial and not question.explain else await self._aside(write)
+        prediction = await self.predict(served, features, len(identities))
+        return write() if is_trivial and not request.explain else await self._aside(write)
 
-    def _prepare(self, edition: Edition, question: Question, tally: Tally) -> list[Prepared]:
-        assert question.kind
+    def _prepare(
+        self,
+        served: ModelVersion,
+        request: ClassifyRequest,
+        classifier: Classifier,
+        tally: PacketCounts,
+    ) -> list[Batch]:
+        assert request.kind
         parts = bodies.read_rows(
-            question.file, question.body, question.kind, edition.model, self._limits, tally
+            request.file, request.body, request.kind, served.model, self._limits, tally
         )
-        question.body = b""
-        chosen = self._chosen_rows(question, sum(len(part.table) for part in parts))
-        if question.row:
+        request.body = b""
+        chosen = self._chosen_rows(request, sum(len(part.table) for part in parts))
+        if request.row:
             parts = [Rows.concatenate(parts)[chosen]]
-        return [edition.model.prepare(part) for part in parts]
+        return list(map(classifier.prepare, parts))
 
-    def _chosen_rows(self, question: Question, count: int) -> slice:
-        if question.row:
-            if question.row > count:
-                raise InputError(f"{question.file}: row {question.row} was asked for, of {count}")
-            return slice(question.row - 1, question.row)
-        if question.explain:
+    def _chosen_rows(self, request: ClassifyRequest, count: int) -> slice:
+        if request.row:
+            if request.row > count:
+                raise InputError(f"{request.file}: row {request.row} was asked for, of {count}")
+            return slice(request.row - 1, request.row)
+        if request.explain:
             bodies.check_rows(
-                f"{question.file}, to be explained", count, self._limits.explained_rows
+                f"{request.file}, to be explained", count, self._limits.explained_rows
             )
         return slice(None)
 
-    def _reply(
-        self,
-        edition: Edition,
-        question: Question,
-        prepared: list[Prepared],
-        verdicts: list[Verdicts],
-        notes: dict[str, Any],
-    ) -> bytes:
-        pairs = zip(prepared, verdicts, strict=True)
-        tables = list(
-            edition.model.settled(finish(edition.model, *pair, question.explain) for pair in pairs)
-        )
-        if question.reply_kind == bodies.JSON:
-            return _json(edition, [row for table in tables for row in records(table)], notes)
-        sink = io.BytesIO()
-        if question.reply_kind == ARROW:
-            table = (pa.concat_tables(tables) if tables else pa.table({})).replace_schema_metadata(
-                {"version": edition.model.version}
-            )
-            with pa.ipc.new_stream(sink, table.schema) as writer:
-                writer.write_table(table)
-        else:
-            write_stream(tables, sink, "csv", ["label"])
-        return sink.getvalue()
+
+def _reply(
+    served: ModelVersion,
+    request: ClassifyRequest,
+    classifier: Classifier,
+    predicted: Iterable[tuple[Batch, Prediction]],
+    notes: dict[str, Any],
+) -> bytes:
+    tables = [
+        table for pair in predicted for table in classifier.finish(*pair)
+    ] + classifier.close()
+    if request.reply_kind == bodies.JSON:
+        return _json(served, [row for table in tables for row in records(table)], notes)
+    sink = io.BytesIO()
+    if request.reply_kind == ARROW:
+        table = pa.concat_tables(tables) if tables else pa.table({})
+        table = table.replace_schema_metadata({"version": served.model.version})
+        with pa.ipc.new_stream(sink, table.schema) as writer:
+            writer.write_table(table)
+    else:
+        write_stream(tables, sink, "csv", ["label"])
+    return sink.getvalue()
 
 
-def describe(edition: Edition) -> ServedModel:
-    model = edition.model
+def describe(served: ModelVersion) -> ServedModel:
+    model, dialect = served.model, served.model.schema.dialect
     return ServedModel(
-        name=edition.name,
+        name=served.name,
         version=model.version,
-        method=model.method,
+        method=str(model.config.method),
         classes=model.classes,
-        benign=benign_class(model),
+        benign=model.benign,
         inputs=bodies.accepted_types(model),
-        columns=[model.dialect.spelling(name) for name in model.columns]
-        if isinstance(model, FlowModel)
-        else [],
+        columns=[dialect.spelling(name) for name in model.schema.columns] if dialect else [],
     )
 
 
-def _json(edition: Edition, rows: list[dict[str, Any]], notes: dict[str, Any]) -> bytes:
+def _json(served: ModelVersion, rows: list[dict[str, Any]], notes: dict[str, Any]) -> bytes:
     return orjson.dumps(
-        {"model": edition.name, "version": edition.model.version, "rows": rows, **notes}
+        {"model": served.name, "version": served.model.version, "rows": rows, **notes}
     )

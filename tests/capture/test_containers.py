@@ -6,7 +6,7 @@ import pytest
 import zstandard
 
 import wire
-from flowsift.capture.packets import Tally
+from flowsift.capture.packets import PacketCounts
 from flowsift.errors import InputError, LimitError
 
 PACKETS = wire.conversation(b"hello", b"there" * 400)
@@ -78,7 +78,7 @@ def test_sections_and_interfaces_keep_their_own_link_and_resolution():
 
 @pytest.mark.parametrize("content", [PLAIN, FORMS["pcapng"]], ids=["pcap", "pcapng"])
 def test_a_last_record_cut_short_costs_only_that_record(content, caplog):
-    (row,) = wire.sessions(content[:-9], tally=(tally := Tally()))
+    (row,) = wire.sessions(content[:-9], tally=(tally := PacketCounts()))
     assert row["fwd_packets"] + row["bwd_packets"] == len(PACKETS) - 1
     assert tally.skipped == {"last record cut short": 1}
     assert "test.pcap: the last record is cut short" in caplog.text

@@ -101,10 +101,8 @@ def test_every_column_matches_the_corrected_meter(name):
         ).sort_values(KEY, ignore_index=True)
 
     folder = DATA / "flows" / "reference"
-    ours, theirs = (
-        flowsift.flows(folder / f"{name}.pcap.xz"),
-        pd.read_csv(folder / f"{name}.pcap_Flow.csv.xz"),
-    )
+    ours = flowsift.flows(folder / f"{name}.pcap.xz")
+    theirs = pd.read_csv(folder / f"{name}.pcap_Flow.csv.xz")
     pd.testing.assert_frame_equal(
         comparable(ours), comparable(theirs), check_dtype=False, rtol=1e-9
     )

@@ -8,8 +8,8 @@ import pytest
 
 import flowsift
 import wire
-from flowsift.capture.packets import BATCH_PACKETS, Tally
-from flowsift.model import ONE_WAY
+from flowsift.capture.packets import BATCH_PACKETS, PacketCounts
+from flowsift.inference.classifier import ONE_WAY
 from helpers import DATA, needs_data
 from wire import ACK, CLIENT, RST, SERVER, SYN, conversation, ip, pcap, sessions, tcp, udp
 
@@ -79,7 +79,7 @@ def mirrored(frames, copies=2):
 def test_mirrored_packets_count_once(flows, copies):
     resent = [*TALK[:4], (0.0035, PACKETS[3]), *TALK[4:]]
     frames = resent + [(1 + n / 1000, PING) for n in range(BATCH_PACKETS)]
-    assert sessions(pcap(mirrored(frames, copies)), tally=(tally := Tally())) == sessions(
+    assert sessions(pcap(mirrored(frames, copies)), tally=(tally := PacketCounts())) == sessions(
         pcap(frames)
     )
     assert tally.skipped == {"repeat of a mirrored packet": (copies - 1) * len(frames)}

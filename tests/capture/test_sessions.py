@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import wire
-from flowsift.capture.packets import Tally
+from flowsift.capture.packets import PacketCounts
 from helpers import command
 from wire import ACK, CLIENT, RST, SERVER, conversation, ip, pcap, sessions, tcp, udp
 
@@ -164,7 +164,7 @@ def test_a_flood_past_the_limit_loses_no_packet_and_spares_real_sessions(caplog)
     rows = sessions(
         pcap([*TALK[:5], *flood(30_000), *TALK[5:]]),
         "capture.max_open=1000",
-        tally=(tally := Tally()),
+        tally=(tally := PacketCounts()),
     )
     assert (
         sum(row["fwd_packets"] + row["bwd_packets"] for row in rows)

@@ -8,9 +8,9 @@ import pytest
 import flowsift
 import wire
 from flowsift.config import Config
-from flowsift.data.rules import Rules, _names_file
+from flowsift.data.labels.rules import Rules, _names_file
 from flowsift.errors import InputError, LimitError
-from flowsift.workflows.loading import load
+from flowsift.workflows.training_data import read_training_data
 
 
 def capture(path, *packets):
@@ -230,10 +230,8 @@ def day(path, *ports):
     ],
 )
 def test_a_rule_that_meets_no_row_is_refused(tmp_path, rule, message):
-    source, settings = (
-        day(tmp_path / "friday.pcap", 22, 80),
-        with_rules(tmp_path, f"Scan,,22,,\n{rule}"),
-    )
+    source = day(tmp_path / "friday.pcap", 22, 80)
+    settings = with_rules(tmp_path, f"Scan,,22,,\n{rule}")
     for command in (flowsift.read, lambda *a, **k: flowsift.prepare(*a, tmp_path / "set", **k)):
         with pytest.raises(
             InputError, match=rf"rules.csv: rule 2 \(DDoS\) meets no row.*{message}"
@@ -247,7 +245,7 @@ def test_a_rule_may_be_met_by_any_one_file_or_by_the_test_rows(tmp_path):
     for resumed in (0, 2):
         result = flowsift.prepare([first, second], tmp_path / "set", settings=settings)
         assert (len(result["classes"]), result["resumed"]) == (3, resumed)
-    assert load(first, Config().updated(settings), second).supplied_test.classes == ["DDoS"]
+    assert read_training_data(first, Config().updated(settings), second).test.classes == ["DDoS"]
 
 
 def test_a_bundled_table_names_files_that_one_need_not_have(tmp_path):

@@ -7,7 +7,7 @@ import pytest
 
 import wire
 from flowsift.config import MaskConfig
-from flowsift.data.views import Sessions, without_secrets
+from flowsift.data.sessions.views import Sessions, without_secrets
 
 
 def seen(*payloads, tcp=False, client=wire.CLIENT, settings=(), **mask):
@@ -209,7 +209,7 @@ def test_credentials_reach_neither_a_model_nor_a_data_set(protocol):
 
 
 def test_stored_sessions_are_masked_as_their_captures_are(sample_sessions):
-    table = sample_sessions.data.table
+    table = sample_sessions.rows.table
     direct, stored = (
         Sessions.from_table(each, MaskConfig()) for each in (table, without_secrets(table))
     )

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flowsift.config import load_config
-from flowsift.data.splits import Grouping, fold_numbers, hold_out
+from flowsift.data.groups import Grouping, fold_numbers, hold_out
 from flowsift.errors import InputError
-from flowsift.workflows.loading import load
+from flowsift.workflows.training_data import read_training_data
 
 
 @given(
@@ -16,17 +16,15 @@ from flowsift.workflows.loading import load
 )
 def test_groups_stay_whole_and_every_class_is_kept_back(rows, seed):
     labels, groups = np.array(rows).T
-    held, folds = (
-        hold_out(labels, Grouping(groups, ""), np.ones(len(rows), bool), 0.3, seed),
-        fold_numbers(labels, groups, 3, seed),
-    )
+    held = hold_out(labels, Grouping(groups, ""), np.ones(len(rows), bool), 0.3, seed)
+    folds = fold_numbers(labels, groups, 3, seed)
     assert not set(groups[held]) & set(groups[~held]) and set(labels[~held]) == set(labels)
     assert len(set(zip(groups, folds, strict=True))) == len(set(groups))
 
 
 def test_whole_files_stay_on_one_side(sample_sessions):
-    parts = sample_sessions.split(None)
-    files = np.array(parts.learn.table["file"])
+    parts = sample_sessions.split()
+    files = np.array(parts.train.table["file"])
     sides = (
         set(files[~parts.is_validation]),
         set(files[parts.is_validation]),
@@ -52,26 +50,26 @@ def table(tmp_path):
             | columns
         )
         frame.to_csv(tmp_path / "t.csv", index=False)
-        loaded = load(
+        loaded = read_training_data(
             tmp_path / "t.csv", load_config(None, ["data.exclude=[site]", *settings]), test
         )
-        return loaded.split(test), loaded.census
+        return loaded.split(), loaded.counts
 
     return split
 
 
 def test_repeats_are_counted_and_never_straddle(table):
-    parts, census = table(label=["a", "b"] * 100 + ["a"] * 200)
-    assert census.dropped == {"repeat of another row": 100} and parts.rule == "at random"
-    assert not set(parts.learn.table["size"].to_pylist()) & set(
+    parts, counts = table(label=["a", "b"] * 100 + ["a"] * 200)
+    assert counts.dropped == {"repeat of another row": 100} and parts.rule == "at random"
+    assert not set(parts.train.table["size"].to_pylist()) & set(
         parts.test.table["size"].to_pylist()
     )
 
 
 def test_rows_that_a_supplied_test_holds_leave_the_training(table, tmp_path):
     (tmp_path / "test.csv").write_text("size,rate,site,label\n0,1,0,A\n1,1,0,b\n")
-    parts, census = table(test=tmp_path / "test.csv")
-    assert (len(parts.learn), len(parts.test), census.dropped["identical to a test row"]) == (
+    parts, counts = table(test=tmp_path / "test.csv")
+    assert (len(parts.train), len(parts.test), counts.dropped["identical to a test row"]) == (
         198,
         2,
         2,
@@ -80,7 +78,7 @@ def test_rows_that_a_supplied_test_holds_leave_the_training(table, tmp_path):
 
 def test_by_a_column_and_by_time(table):
     parts, _ = table("split.by=site", size=np.arange(400))
-    assert not set(parts.learn.table["site"].to_pylist()) & set(
+    assert not set(parts.train.table["site"].to_pylist()) & set(
         parts.test.table["site"].to_pylist()
     )
     parts, _ = table(
@@ -94,9 +92,9 @@ def test_by_a_column_and_by_time(table):
 
 
 def test_sampling_bounds_the_rows_and_keeps_a_tiny_class(table):
-    parts, census = table(
+    parts, counts = table(
         "data.max_rows=100", test="none", size=np.arange(400), label=["common"] * 395 + ["rare"] * 5
     )
-    assert np.bincount(parts.learn.labels).tolist() == [95, 5] and census.dropped == {
+    assert np.bincount(parts.train.labels).tolist() == [95, 5] and counts.dropped == {
         "beyond data.max_rows": 300
     }

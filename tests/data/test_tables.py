@@ -10,13 +10,14 @@ import pytest
 
 import flowsift
 from flowsift.config import Config, DataConfig
-from flowsift.data import delimited
-from flowsift.data.dialects import DIALECTS
-from flowsift.data.features import check_table, choose_columns, feature_matrix
-from flowsift.data.tables import read_table
+from flowsift.data.flows.dialects import DIALECTS
+from flowsift.data.flows.features import choose_columns, feature_matrix
+from flowsift.data.readers import delimited
+from flowsift.data.readers.tables import read_table
+from flowsift.data.schemas import FlowSchema
 from flowsift.errors import InputError, LimitError
-from flowsift.storage import Input
-from flowsift.workflows.loading import load
+from flowsift.io.inputs import Input
+from flowsift.workflows.training_data import read_training_data
 from helpers import DATA, SAMPLE, needs_data
 
 FRAME = pd.read_csv(SAMPLE / "flows.csv.xz").iloc[::16].reset_index(drop=True)
@@ -37,8 +38,8 @@ def read(content, **settings):
 
 def loaded(content, tmp_path):
     (tmp_path / "t.csv").write_bytes(content.encode() if isinstance(content, str) else content)
-    data = load(tmp_path / "t.csv", Config()).data
-    return data.dialect.name, data.classes, data.columns, data.fingerprint()
+    data = read_training_data(tmp_path / "t.csv", Config()).rows
+    return data.schema.dialect.name, data.classes, data.schema.columns, data.fingerprint()
 
 
 def in_dialect(name, frame=FRAME):
@@ -100,11 +101,9 @@ def test_blocks_may_end_anywhere(monkeypatch):
 
 def test_the_published_faults_each_keep_their_row():
     odd = FRAME[:4].astype(object)
-    odd["Flow Bytes/s"], odd["Flow Duration"], odd["Label"] = (
-        ["Infinity", "NaN", "", "oops"],
-        -1,
-        "Web Attack \u2013 XSS",
-    )
+    odd["Flow Bytes/s"] = ["Infinity", "NaN", "", "oops"]
+    odd["Flow Duration"] = -1
+    odd["Label"] = "Web Attack \u2013 XSS"
     table = read(
         odd.to_csv(index=False).encode("cp1252") + LINES[0][:200].encode()
     ).table.to_pandas()
@@ -160,13 +159,9 @@ def test_a_model_takes_any_dialect_of_its_meter_and_names_other_differences():
     }
 
     def check(trained_on, given, **settings):
-        check_table(
-            given,
-            tables[trained_on].dialect,
-            choose_columns(tables[trained_on], DataConfig())[0],
-            DataConfig(**settings),
-            "the model",
-        )
+        rows = tables[trained_on]
+        schema = FlowSchema(rows.dialect, choose_columns(rows.table, rows.dialect, DataConfig())[0])
+        schema.check(given, DataConfig(**settings), "the model")
 
     check("cicids2017", tables["ids2018"])
     check("corrected", tables["cicids2017-corrected"])
@@ -208,10 +203,8 @@ def test_every_published_table_is_read_whole(tmp_path):
     files = sorted((DATA / "flows").rglob("*.csv.xz"))
     assert len(files) > 60
     for file in files:
-        content, folder = (
-            lzma.decompress(file.read_bytes()),
-            file.relative_to(DATA / "flows").parts[0],
-        )
+        content = lzma.decompress(file.read_bytes())
+        folder = file.relative_to(DATA / "flows").parts[0]
         rows, lines = read(content), sum(bool(line.strip()) for line in io.BytesIO(content)) - 1
         assert (len(rows.table), rows.dialect.name) == (
             lines,
@@ -314,8 +307,11 @@ def test_times_and_ids_are_known_by_their_values(tmp_path):
     table.to_parquet(tmp_path / "t.parquet")
     flowsift.prepare(tmp_path / "t.parquet", tmp_path / "set")
     for source in ("t.parquet", "set"):
-        data = load(tmp_path / source, Config()).data
-        assert (set(data.columns), set(data.left_out)) == (set(features), {*identifying, "sizes"})
+        data = read_training_data(tmp_path / source, Config()).rows
+        assert (set(data.schema.columns), set(data.left_out)) == (
+            set(features),
+            {*identifying, "sizes"},
+        )
     assert "when" in flowsift.read(tmp_path / "set", settings=["data.include=[when]"])
     table[["when", "sizes", "label"]].to_parquet(tmp_path / "t.parquet")
     with pytest.raises(InputError, match=r"no numeric columns.*sizes: holds lists.*when: .* times"):

@@ -5,13 +5,13 @@ import pandas as pd
 
 from flowsift.config import Config
 from flowsift.evaluation.audit import audit
-from flowsift.workflows.loading import load
+from flowsift.workflows.training_data import read_training_data
 from helpers import DATA, needs_data
 
 
 def audited(source):
-    loaded = load(source, Config())
-    return audit(loaded.data, loaded.config, loaded.census.dropped["repeat of another row"])
+    loaded = read_training_data(source, Config())
+    return audit(loaded.rows, loaded.config, loaded.counts.dropped["repeat of another row"])
 
 
 def test_repeats_conflicts_and_a_column_that_gives_the_label(tmp_path):

@@ -3,7 +3,9 @@ import pytest
 from scipy import stats
 from sklearn.metrics import f1_score
 
-from flowsift.evaluation import metrics
+from flowsift.compute import metrics
+from flowsift.evaluation.score_table import corrected_t, mcnemar, score_table
+from flowsift.evaluation.scoring import Scored
 
 
 def test_scores_agree_with_scikit_learn():
@@ -23,17 +25,18 @@ def test_a_row_without_a_label_is_wrong():
 
 
 def test_intervals_and_tests():
-    assert metrics.wilson_interval(0.9, 50) == pytest.approx(
-        tuple(stats.binomtest(45, 50).proportion_ci(method="wilson")), abs=1e-4
+    rows = np.arange(50)
+    ours, peer = (
+        Scored(["a", "b"], 0 * rows, 1 * wrong, np.ones(50), 1, 1)
+        for wrong in (rows < 5, (rows > 2) & (rows < 15))
     )
-    first = np.arange(12) < 10
-    assert (
-        metrics.mcnemar(first, ~first) == pytest.approx(stats.binomtest(2, 12).pvalue)
-        and metrics.mcnemar(first, first) == 1
-    )
+    row = score_table({"ours": [ours], "xgboost": [peer]})[0]
+    assert row["interval"] == pytest.approx((0.7864, 0.9565), abs=1e-4)  # Wilson's, for 45 of 50
+    assert row["p_value"] == pytest.approx(2 * (1 + 13 + 78 + 286) / 2**13)  # 3 losses in 13
+    assert mcnemar(ours.right, ours.right) == 1
     # Variance 2.5, corrected by 1/5 + 1/4.
     error = (2.5 * 0.45) ** 0.5
-    assert metrics.corrected_t(np.arange(1.0, 6), 5) == pytest.approx(
+    assert corrected_t(np.arange(1.0, 6), 5) == pytest.approx(
         (2.7764 * error, 2 * stats.t.sf(3 / error, 4)), rel=1e-4
     )
 

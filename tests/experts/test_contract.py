@@ -6,17 +6,17 @@ import torch
 import xgboost
 
 from flowsift import experts
-from flowsift.checkpoint import Checkpoint
+from flowsift.compute.probabilities import softmax
 from flowsift.config import MaskConfig
-from flowsift.data.views import Sessions
+from flowsift.data.sessions.views import Sessions
 from flowsift.experts.layers import OneHotConv
 from flowsift.experts.trees import _features
-from flowsift.prediction import softmax
+from flowsift.io.checkpoints import Checkpoint
 
 
 @pytest.fixture(scope="module")
 def rows(sample_sessions):
-    data = sample_sessions.data
+    data = sample_sessions.rows
     sessions = Sessions.from_table(data.table, MaskConfig())[::8]
     sessions.names[:, 0] = 97 + data.labels[::8]
     return sessions, data.labels[::8]
@@ -45,7 +45,9 @@ def test_the_contract(name, rows):
     expert = trained(name, sessions, labels)
     scores = expert.scores(sessions)
     assert scores.shape == (len(labels), 7) and scores.dtype == np.float32 and expert.cost_us > 0
-    assert -np.log(softmax(scores)[np.arange(len(labels)), labels]).mean() < np.log(7), "it learns"
+    # Class sizes alone would give a row's own label no more than another row's.
+    logs = np.log(softmax(scores))[:, labels]
+    assert logs.diagonal().mean() > logs.mean() + 0.01, "it learns from the rows"
     np.testing.assert_allclose(
         expert.scores(sessions[5:6]), scores[5:6], atol=1e-4, err_msg="rows are independent"
     )
@@ -98,12 +100,10 @@ def test_look_ups_are_a_convolution_over_one_hot_bytes():
 @pytest.mark.parametrize("depth", [1, 5, 10])
 def test_our_walk_of_the_trees_agrees_with_xgboost(sample_sessions, depth, monkeypatch):
     monkeypatch.setattr("flowsift.data.masks.rare.FEWEST_SESSIONS", 1)
-    sessions = Sessions.from_table(sample_sessions.data.table, MaskConfig())
+    sessions = Sessions.from_table(sample_sessions.rows.table, MaskConfig())
     sessions = sessions[np.arange(601) % len(sessions)]  # two blocks and part of a third
-    labels, expert = (
-        np.random.default_rng(0).integers(3, size=len(sessions)),
-        experts.create("trees", 3, {"rounds": 8, "columns": 1, "depth": depth}),
-    )
+    labels = np.random.default_rng(0).integers(3, size=len(sessions))
+    expert = experts.create("trees", 3, {"rounds": 8, "columns": 1, "depth": depth})
     expert.state = expert.fit(sessions, labels, 0)
     theirs = xgboost.XGBClassifier(
         n_estimators=8,

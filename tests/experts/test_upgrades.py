@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from flowsift.data.views import Sessions
+from flowsift.data.sessions.views import Sessions
 from flowsift.experts import create
-from flowsift.experts.bag import tellingness
+from flowsift.experts.bag import class_specificity
 from flowsift.experts.ngrams import tls_libraries
 
 RANDOM = np.random.default_rng(0)
@@ -60,4 +60,4 @@ def test_a_token_that_every_class_holds_counts_least():
     """Token 0 is in every row, 1 in the large class, 2 in the small one, and 3 in none."""
     labels = np.repeat([0, 1], [900, 100])
     rows = np.c_[labels * 0, labels + 1].ravel(), np.arange(0, 2001, 2)
-    assert tellingness(rows, labels, 4, 2) == pytest.approx([0.1, 1.1, 1.1, 0.1], abs=0.02)
+    assert class_specificity(rows, labels, 4, 2) == pytest.approx([0.1, 1.1, 1.1, 0.1], abs=0.02)

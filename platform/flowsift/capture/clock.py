@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from flowsift.capture.compiled import Record, kernel
 from flowsift.capture.record import SECOND, SYN, TCP, USABLE
+from flowsift.compute.kernels import Record, kernel
 
 JUMP = SECOND  # a smaller step back is only packets stored out of order
 LATE_SYN = 120 * SECOND  # how long before its place in the file a SYN may have been sent

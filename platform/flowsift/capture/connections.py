@@ -3,11 +3,11 @@
 import numpy as np
 
 from flowsift.capture.clock import advance
-from flowsift.capture.compiled import Record, copy, kernel, wide
 from flowsift.capture.directions import REPLY_FIELDS, note_replies
 from flowsift.capture.record import ACK, FIN, RST, SECOND, SYN, TCP
 from flowsift.capture.segments import SIZED_PACKETS, add_payload, distance
 from flowsift.capture.table import CLOSED, FREE, LONE, OPEN, REPORTED, detach
+from flowsift.compute.kernels import Record, copy, kernel, wide
 
 SESSION = np.dtype(
     [

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from flowsift.capture.compiled import Record, be16, be32, kernel, le16, le32, wide
 from flowsift.capture.record import PACKET, SECOND
+from flowsift.compute.kernels import Record, be16, be32, kernel, le16, le32, wide
 from flowsift.errors import InputError, LimitError
 
 MAX_RECORD_BYTES = 16 << 20

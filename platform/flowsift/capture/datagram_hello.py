@@ -10,8 +10,8 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from flowsift.capture.compiled import Record
 from flowsift.capture.hello import DTLS, NAME_BYTES, QUIC, read_client_hello
+from flowsift.compute.kernels import Record
 
 _V2, _Q050, _T050, _T051 = 0x6B3343CF, 0x51303530, 0x54303530, 0x54303531
 _DRAFT, _GREASE = 0xFF000000, 0x0A0A0A0A

@@ -3,7 +3,6 @@
 import numpy as np
 
 from flowsift.capture import links
-from flowsift.capture.compiled import Record, be16, be32, be64, copy, kernel, wide
 from flowsift.capture.record import (
     CUT,
     FRAGMENT,
@@ -17,6 +16,7 @@ from flowsift.capture.record import (
     UDP,
     USABLE,
 )
+from flowsift.compute.kernels import Record, be16, be32, be64, copy, kernel, wide
 
 MAX_LAYERS = 32
 

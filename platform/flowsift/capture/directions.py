@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from flowsift.capture.compiled import Record, kernel
 from flowsift.capture.record import ACK, RST, SYN
 from flowsift.capture.segments import PLAUSIBLE_ACK, distance
+from flowsift.compute.kernels import Record, kernel
 
 # What a record needs for `note_replies`. `replies` is above 0 if a sender must have had some.
 REPLY_FIELDS = [("replies", "i4"), ("syn_seq", "u4"), ("last_ack", "u4"), ("has_syn", "?")]

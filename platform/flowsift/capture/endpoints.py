@@ -7,8 +7,8 @@ from binascii import b2a_base64
 import numpy as np
 import pyarrow as pa
 
-from flowsift.arrays import to_arrow, to_texts
-from flowsift.capture.compiled import kernel
+from flowsift.compute.arrow import to_arrow, to_texts
+from flowsift.compute.kernels import kernel
 
 _MAPPED_PREFIX = bytes(10) + b"\xff\xff"
 

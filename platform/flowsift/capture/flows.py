@@ -6,15 +6,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from flowsift.arrays import repeated, to_arrow
 from flowsift.capture import meter as m
 from flowsift.capture.directions import Directions
 from flowsift.capture.endpoints import endpoint_columns, oriented
-from flowsift.capture.packets import Batch, Tally
+from flowsift.capture.packets import Batch, PacketCounts
 from flowsift.capture.record import SECOND, TCP, UDP
 from flowsift.capture.table import Tracker
+from flowsift.compute.arrow import repeated, to_arrow
 from flowsift.config import CaptureConfig
-from flowsift.storage import Input
+from flowsift.io.inputs import Input
 
 # The meter's name for each identifying column of a session.
 ENDPOINT_NAMES = {
@@ -32,7 +32,7 @@ _OPEN_MEMORY, _ENDED_MEMORY = 3600 * SECOND, 600 * SECOND
 def read_flows(
     parts: Iterable[Input],
     config: CaptureConfig,
-    tally: Tally,
+    tally: PacketCounts,
     directions: Directions,
     *,
     original: bool,
@@ -53,7 +53,9 @@ class _FlowTracker(Tracker[pa.Table]):
         self._directions = directions
         self._recent = np.zeros(m.RECENT_SHAPE, np.int64)
 
-    def ingest(self, batch: Batch, slots: np.ndarray, sides: np.ndarray, tally: Tally) -> None:
+    def ingest(
+        self, batch: Batch, slots: np.ndarray, sides: np.ndarray, tally: PacketCounts
+    ) -> None:
         table = self.keys, self.records, self.states, self.deadlines, self.spare
         rules = self._original, self._count_padding
         m.measure(batch.packets, self.serial, slots, sides, table, self._recent, *rules)

@@ -102,10 +102,8 @@ class Defragmenter:
             data, made, made_places = self._rebuild(data)
             places = np.concatenate([places, made_places])
             order = np.argsort(places, kind="stable")
-            packets, places = (
-                np.concatenate([packets, made], dtype=PACKET).take(order),
-                places[order],
-            )
+            packets = np.concatenate([packets, made], dtype=PACKET).take(order)
+            places = places[order]
 
     def _add(self, data: np.ndarray, fragments: np.ndarray, places: np.ndarray) -> None:
         addresses = np.hstack([fragments["src"], fragments["dst"]]).astype(">i8").view("V32")[:, 0]

@@ -6,7 +6,18 @@ from functools import lru_cache
 
 import numpy as np
 
-from flowsift.capture.compiled import (
+from flowsift.capture.tls import (
+    ALPN,
+    SERVER_NAME,
+    SIGNATURES,
+    VERSIONS,
+    extension_at,
+    hello_fields,
+    is_grease,
+    join_records,
+    starts_client_hello,
+)
+from flowsift.compute.kernels import (
     Record,
     be16,
     be32,
@@ -37,30 +48,7 @@ _PROXY_V1, _PROXY_V2 = constant(b"proxy "), constant(b"\r\n\r\n\0\r\nquit\n")
 _RDP_HEADER_BYTES = 64  # at most, before the TLS records of a datagram
 _VERSIONS = {0x0304: "13", 0x0303: "12", 0x0302: "11", 0x0301: "10", 0x0300: "s3", 0x0002: "s2"}
 _VERSIONS |= {0xFEFF: "d1", 0xFEFD: "d2", 0xFEFC: "d3"}
-_SERVER_NAME, _SIGNATURES, _ALPN, _SUPPORTED_VERSIONS = 0, 13, 16, 43
 TLS, QUIC, DTLS = b"tqd"
-
-
-@kernel
-def starts_client_hello(data: np.ndarray, at: int, end: int) -> bool:
-    return at + 6 <= end and be16(data, at) == 0x1603 and data[at + 2] <= 4 and data[at + 5] == 1
-
-
-@kernel
-def join_records(data: np.ndarray, at: int, end: int) -> int:
-    """Strip the headers from consecutive handshake records, in place. Returns their new end."""
-    to = at
-    while at + 5 < end and be16(data, at) == 0x1603:
-        count = min(be16(data, at + 3), end - at - 5)
-        for step in range(count):
-            data[to + step] = data[at + 5 + step]
-        to, at = to + count, at + 5 + count
-    return to
-
-
-@kernel
-def is_grease(value: int) -> bool:
-    return value & 0x0F0F == 0x0A0A and value >> 8 == value & 255
 
 
 @kernel
@@ -97,27 +85,25 @@ def read_client_hello(data: np.ndarray, at: int, end: int, transport: int, hello
         return
     stated_end = at + 4 + (be32(data, at) & 0xFFFFFF)
     end, version = min(end, stated_end), be16(data, at + 4)
-    at += 39 + wide(data[at + 38])
-    if transport == DTLS and at < end:
-        at += 1 + wide(data[at])  # the cookie
-    if at + 2 > end or at + 3 + be16(data, at) > end:
+    _, _, suites, compression, at = hello_fields(data, at + 4, end, True, transport == DTLS)
+    if compression >= end:
         return
     hello.outline[0], hello.outline_length = transport, 7
     ciphers = extensions = signatures = signatures_end = 0
-    for place in range(at + 2, at + 1 + be16(data, at), 2):
+    for place in range(suites + 2, compression - 1, 2):
         ciphers += _append(hello, be16(data, place))
-    at += 2 + be16(data, at)
-    at += 3 + wide(data[at])
-    while at + 4 <= end and at + 4 + be16(data, at + 2) <= end:
-        kind, body, at = be16(data, at), at + 4, at + 4 + be16(data, at + 2)
+    while at + 4 <= end:
+        kind, body, at = extension_at(data, at)
+        if at > end:
+            break
         extensions += _append(hello, kind)
-        if kind == _SERVER_NAME and body + 5 <= at:
+        if kind == SERVER_NAME and body + 5 <= at:
             _set_name(hello, data, body + 5, min(at, body + 5 + be16(data, body + 3)))
-        elif kind == _ALPN:
+        elif kind == ALPN:
             _read_alpn(data, body + 2, at, hello)
-        elif kind == _SIGNATURES:
+        elif kind == SIGNATURES:
             signatures, signatures_end = body + 2, at
-        elif kind == _SUPPORTED_VERSIONS:
+        elif kind == VERSIONS:
             version = 0
             for place in range(body + 1, at - 1, 2):
                 offered = be16(data, place)
@@ -235,10 +221,10 @@ def ja4(outline: bytes, alpn: bytes) -> str:
     first = alpn[1 : 1 + alpn[0]] if alpn else b""
     ends = first[:1] + first[-1:]
     protocol = ends.decode() if ends.isalnum() else ends.hex()[::3] or "00"
-    hashed = _hex([kind for kind in extensions if kind not in (_SERVER_NAME, _ALPN)])
+    hashed = _hex([kind for kind in extensions if kind not in (SERVER_NAME, ALPN)])
     return (
         f"{chr(outline[0])}{_VERSIONS.get(version, '00')}"
-        f"{'d' if _SERVER_NAME in extensions else 'i'}"
+        f"{'d' if SERVER_NAME in extensions else 'i'}"
         f"{min(cipher_count, 99):02}{min(extension_count, 99):02}{protocol}"
         f"_{_digest(_hex(sorted(ciphers)))}"
         f"_{_digest(f'{hashed}_{_hex(signatures)}' if signatures else hashed)}"

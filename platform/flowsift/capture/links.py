@@ -6,8 +6,8 @@ below, or a packet status negated.
 
 import numpy as np
 
-from flowsift.capture.compiled import be16, be32, kernel, le16, le32, wide
 from flowsift.capture.record import CUT, ENCRYPTED, MALFORMED, NOT_IP, UNKNOWN_LINK
+from flowsift.compute.kernels import be16, be32, kernel, le16, le32, wide
 
 IPV4, IPV6, ETHERNET, PPP, MPLS = 0x0800, 0x86DD, 0x6558, 0x880B, 0x8847
 ANY_IP, LLC, WIFI, GRE = range(0x10000, 0x10004)

@@ -7,10 +7,10 @@ it they are the corrected meter's. Times are microseconds, as in both.
 import numpy as np
 
 from flowsift.capture.clock import advance
-from flowsift.capture.compiled import Record, kernel, mix, wide
 from flowsift.capture.directions import REPLY_FIELDS, note_replies
 from flowsift.capture.record import ACK, FIN, ICMP, ICMPV6, PSH, RST, SYN, TCP, UDP, URG
 from flowsift.capture.table import FREE, LONE, OPEN, REPORTED, detach
+from flowsift.compute.kernels import Record, kernel, mix, wide
 
 FLOW_TIMEOUT = 120_000_000
 ACTIVITY_TIMEOUT = 5_000_000

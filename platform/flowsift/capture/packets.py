@@ -16,7 +16,7 @@ from flowsift.capture.fragments import Defragmenter
 from flowsift.capture.record import OTHER_PROTOCOL, PACKET, STATUS_REASONS, UNKNOWN_LINK
 from flowsift.capture.repeats import Repeats
 from flowsift.errors import InputError
-from flowsift.storage import DECOMPRESSION_ERRORS, Input
+from flowsift.io.inputs import DECOMPRESSION_ERRORS, Input
 
 BATCH_PACKETS = 8192
 CHUNK_BYTES = 2 << 20
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass
-class Tally:
+class PacketCounts:
     """What became of a capture's packets."""
 
     packets: int = 0
@@ -42,7 +42,7 @@ class Tally:
         if count:
             self.skipped[reason] += int(count)
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: "PacketCounts") -> None:
         self.packets += other.packets
         self.skipped += other.skipped
         self.warnings += other.warnings
@@ -64,7 +64,9 @@ class Batch:
     paused: bool = False  # the source is a pipe, and has no more for now
 
 
-def read_packets(parts: Iterable[Input], tally: Tally, *, other_protocols: bool) -> Iterator[Batch]:
+def read_packets(
+    parts: Iterable[Input], tally: PacketCounts, *, other_protocols: bool
+) -> Iterator[Batch]:
     """A recording's TCP and UDP packets, with other IP protocols if asked. The rest are counted."""
     clock, repeats, fragments = Clock(), Repeats(), Defragmenter()
 
@@ -91,7 +93,7 @@ def read_packets(parts: Iterable[Input], tally: Tally, *, other_protocols: bool)
         yield from counted(Batch(source.name, *fragments.give_up()))
 
 
-def _read_frames(source: Input, tally: Tally) -> Iterator[Batch]:
+def _read_frames(source: Input, tally: PacketCounts) -> Iterator[Batch]:
     head = source.head()
     if not is_capture(head):
         cause = "not a capture (pcap, pcapng or snoop)" if head else "the file is empty"
@@ -118,7 +120,7 @@ def _read_frames(source: Input, tally: Tally) -> Iterator[Batch]:
         tally.warn(source.name, "the last record is cut short, and was left out")
 
 
-def _count(packets: np.ndarray, tally: Tally, other_protocols: bool) -> None:
+def _count(packets: np.ndarray, tally: PacketCounts, other_protocols: bool) -> None:
     for status, count in enumerate(np.bincount(packets["status"]).tolist()):
         if status == UNKNOWN_LINK and count:
             for link, share in Counter(packets["link"][packets["status"] == status]).items():

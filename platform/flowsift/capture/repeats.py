@@ -6,8 +6,8 @@ repeats nearly every packet of a sender, and each the same few times.
 
 import numpy as np
 
-from flowsift.capture.compiled import be64, kernel, mix, wide
 from flowsift.capture.record import FRAGMENT, REPEAT, TCP
+from flowsift.compute.kernels import be64, kernel, mix, wide
 
 WINDOW = 100_000  # nanoseconds
 MOST_COPIES = 4
@@ -24,10 +24,8 @@ class Repeats:
     def mark(self, data: np.ndarray, packets: np.ndarray) -> None:
         """Set the status of all but the first copy of each mirrored packet."""
         held = min(len(self._ranks), _HISTORY)
-        ranks, senders = (
-            np.empty(held + len(packets), np.int8),
-            np.empty(held + len(packets), np.int64),
-        )
+        ranks = np.empty(held + len(packets), np.int8)
+        senders = np.empty(held + len(packets), np.int64)
         ranks[:held], senders[:held] = self._ranks[-_HISTORY:], self._senders[-_HISTORY:]
         self._ranks, self._senders = ranks, senders
         if _rank(data, packets, self._seen, ranks[held:], senders[held:]):

@@ -9,13 +9,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from flowsift.capture.clock import correct_strays
-from flowsift.capture.compiled import kernel, mix
 from flowsift.capture.containers import Container, is_capture
 from flowsift.capture.decode import decode
 from flowsift.capture.record import ACK, FRAGMENT, PACKET, SECOND, SYN, TCP
+from flowsift.compute.kernels import kernel, mix
 from flowsift.config import CaptureConfig
 from flowsift.errors import InputError
-from flowsift.storage import DECOMPRESSION_ERRORS, Input, Location, open_input
+from flowsift.io.inputs import DECOMPRESSION_ERRORS, Input, open_input
+from flowsift.io.storage import Location
 
 END_BYTES = 256 << 10  # how much of each end of a file is looked at
 _SHORTEST_RECORD = 16

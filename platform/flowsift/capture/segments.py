@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from flowsift.capture.compiled import Record, copy, kernel, wide
 from flowsift.capture.record import ACK, SYN, TCP
 from flowsift.capture.table import free_slot, take_slot
+from flowsift.compute.kernels import Record, copy, kernel, wide
 
 PAYLOAD_BYTES = 784
 HEAD_PACKETS, HEAD_BYTES = 6, 100

@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from flowsift.arrays import factorize, pick, to_arrow, to_texts
 from flowsift.capture import segments as kept
-from flowsift.capture.compiled import Record, kernel
 from flowsift.capture.connections import SESSION, track
 from flowsift.capture.directions import Directions
 from flowsift.capture.endpoints import community_ids, endpoint_columns, oriented
 from flowsift.capture.hello import HELLO, alpn_text, ja4, read_opening, read_rdp_datagram
-from flowsift.capture.packets import BATCH_PACKETS, Batch, Tally
+from flowsift.capture.packets import BATCH_PACKETS, Batch, PacketCounts
 from flowsift.capture.quic_ids import ID_REACH, QuicNames
 from flowsift.capture.record import SECOND, TCP
 from flowsift.capture.table import Tracker
+from flowsift.compute.arrow import factorize, pick, to_arrow, to_texts
+from flowsift.compute.kernels import Record, kernel
 from flowsift.config import CaptureConfig
-from flowsift.storage import Input
+from flowsift.io.inputs import Input
 
 VIEW_COLUMNS = ("payload", "payload_length", "heads", "sizes", "gaps")
 _RDP_PORT = 3389
@@ -31,7 +31,7 @@ _BLOCKS_A_BATCH = BATCH_PACKETS * (kept.OPENING_BYTES // kept.BLOCK_BYTES + kept
 def read_sessions(
     parts: Iterable[Input],
     config: CaptureConfig,
-    tally: Tally,
+    tally: PacketCounts,
     directions: Directions,
     *,
     views: bool,
@@ -57,7 +57,9 @@ class _SessionTracker(Tracker[pa.Table]):
         ever_used, freed = self._store[2][:2]
         return super().has_room() and ever_used - freed <= self._block_limit
 
-    def ingest(self, batch: Batch, slots: np.ndarray, sides: np.ndarray, tally: Tally) -> None:
+    def ingest(
+        self, batch: Batch, slots: np.ndarray, sides: np.ndarray, tally: PacketCounts
+    ) -> None:
         table = self.keys, self.records, self.states, self.deadlines, self.spare
         settings = *self._timeouts, self._config.keep_headers
         late = track(

@@ -9,13 +9,13 @@ from typing import Generic, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from flowsift.arrays import pick
-from flowsift.capture.compiled import Record, kernel, mix
-from flowsift.capture.packets import BATCH_PACKETS, Batch, Tally, read_packets
+from flowsift.capture.packets import BATCH_PACKETS, Batch, PacketCounts, read_packets
 from flowsift.capture.record import OTHER_PROTOCOL, SECOND, USABLE
-from flowsift.storage import Input
+from flowsift.compute.arrow import pick
+from flowsift.compute.kernels import Record, kernel, mix
+from flowsift.io.inputs import Input
 
-Rows = TypeVar("Rows")
+Report = TypeVar("Report")
 
 # The two ends of a conversation are its sides, 0 and 1, in no particular order.
 KEY = np.dtype(
@@ -37,7 +37,7 @@ ROWS_AT_ONCE = 8192
 _LIVE_WITHIN = 60 * SECOND
 
 
-class Tracker(ABC, Generic[Rows]):
+class Tracker(ABC, Generic[Report]):
     """Follows conversations through a capture, and reports each when it has ended.
 
     Arrays are sized for `max_open` but only touched as slots are used, and freed slots are used
@@ -61,11 +61,13 @@ class Tracker(ABC, Generic[Rows]):
         self._first_serials: list[int] = []
 
     @abstractmethod
-    def ingest(self, batch: Batch, slots: np.ndarray, sides: np.ndarray, tally: Tally) -> None:
+    def ingest(
+        self, batch: Batch, slots: np.ndarray, sides: np.ndarray, tally: PacketCounts
+    ) -> None:
         """Add packets to their slots' records, and set those slots' states and deadlines."""
 
     @abstractmethod
-    def report(self, slots: np.ndarray) -> Rows:
+    def report(self, slots: np.ndarray) -> Report:
         """The rows of conversations that have ended."""
 
     @abstractmethod
@@ -79,8 +81,8 @@ class Tracker(ABC, Generic[Rows]):
         """The file that holds each of these packets."""
         return pick(self._files, np.searchsorted(self._first_serials, serials, "right") - 1)
 
-    def read(self, parts: Iterable[Input], tally: Tally) -> Iterator[Rows]:
-        """Rows as conversations end; those that end together, in the order of their starts."""
+    def read(self, parts: Iterable[Input], tally: PacketCounts) -> Iterator[Report]:
+        """Report as conversations end; those that end together, in the order of their starts."""
         unswept, earliest, latest, is_live = 0, NEVER, 0, False
         for batch in read_packets(parts, tally, other_protocols=self.other_protocols):
             if batch.file not in self._files[-1:]:
@@ -135,7 +137,7 @@ class Tracker(ABC, Generic[Rows]):
         self._ended_early += int(np.count_nonzero(self.states[chosen] >= LONE))
         return chosen
 
-    def _end(self, slots: np.ndarray, *, forget: bool) -> Iterator[Rows]:
+    def _end(self, slots: np.ndarray, *, forget: bool) -> Iterator[Report]:
         states = self.states[slots]
         unreported = slots[states != REPORTED]
         unreported = unreported[np.argsort(self.records["serial"][unreported])]

@@ -3,7 +3,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from flowsift.cli import options, printing
-from flowsift.interrupts import ending_streams
+from flowsift.io.interrupts import ending_streams
 
 _SHOWN = 10
 

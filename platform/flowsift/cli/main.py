@@ -24,8 +24,7 @@ from flowsift.cli import (
     ui,
 )
 from flowsift.cli.printing import printable
-from flowsift.errors import InputError, cause_of
-from flowsift.redaction import redact
+from flowsift.errors import InputError, cause_of, redact
 
 BAD_INPUT = 2
 

@@ -1,6 +1,6 @@
 """Arguments and options that several commands share."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -43,7 +43,7 @@ Settings = Annotated[
 ]
 Seed = Annotated[int | None, Option(help="Seed of every random choice.")]
 Method = Annotated[
-    Literal["ensemble", "elm"] | None,
+    str | None,
     Option(help="By default, ensemble for captures and elm for tables."),
 ]
 Test = Annotated[

@@ -5,12 +5,11 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from flowsift.errors import file_errors_named
-from flowsift.interrupts import until_interrupted
-from flowsift.redaction import redact
+from flowsift.errors import file_errors_named, redact
+from flowsift.io.interrupts import until_interrupted
 
 if TYPE_CHECKING:
-    from flowsift.workflows.results import Stream
+    from flowsift.workflows.row_stream import RowStream
 
 Result = Mapping[str, Any]
 Describe = Callable[[Result], Iterable[str]]
@@ -29,9 +28,9 @@ def show(result: Result, as_json: bool, describe: Describe, *, aside: bool = Fal
         print(text, file=sys.stderr if aside else sys.stdout, flush=True)
 
 
-def show_rows(stream: "Stream", output: str | None, as_json: bool, describe: Describe) -> None:
+def show_rows(stream: "RowStream", output: str | None, as_json: bool, describe: Describe) -> None:
     """Standard output holds the rows if no file does; with `--json`, under `records`."""
-    from flowsift.output import is_stdout, records
+    from flowsift.io.writers import is_stdout, records
 
     stream.tables = until_interrupted(stream.tables)
     on_stdout = is_stdout(output)

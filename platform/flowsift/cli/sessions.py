@@ -1,5 +1,5 @@
 from flowsift.cli import options, printing
-from flowsift.interrupts import ending_streams
+from flowsift.io.interrupts import ending_streams
 
 
 def sessions(

@@ -1,1 +1,1 @@
-"""Readers, labels, refinement, splits and the stored data set."""
+"""From source files to labelled, masked and split rows."""

@@ -1,28 +1,27 @@
 """Background traffic: sessions to a server that many labels share."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from flowsift.arrays import factorize, repeated, to_arrow
-from flowsift.data.dataset import Dataset
-from flowsift.data.labelled import Census
+from flowsift.compute.arrow import factorize, repeated, to_arrow
+from flowsift.data.counts import RowCounts
+from flowsift.data.labelled_rows import LabelledRows
+from flowsift.data.rows import with_column
 
 BACKGROUND = "background"
 _OWNED_ABOVE = 0.7  # a server belongs to a label that has this share of its sessions
 
 
-def shared_servers(data: Dataset) -> dict[str, int]:
+def shared_servers(data: LabelledRows) -> dict[str, int]:
     """Each such server, and how many labels share it."""
     classes, (servers, server_of) = len(data.classes), factorize(_servers(data.table))
-    pairs, counts = np.unique(
-        server_of.astype(np.int64) * classes + data.labels, return_counts=True
-    )
+    pairs, sizes = np.unique(server_of.astype(np.int64) * classes + data.labels, return_counts=True)
     largest = np.zeros(len(servers))
-    np.maximum.at(largest, pairs // classes, counts)
+    np.maximum.at(largest, pairs // classes, sizes)
     sharing = np.bincount(pairs // classes, minlength=len(servers))
     is_shared = (sharing >= min(classes, max(3, classes // 4))) & (
         largest <= _OWNED_ABOVE * np.bincount(server_of)
@@ -51,23 +50,23 @@ class Background:
     servers: list[str]  # their digests
     treatment: str
 
-    def settle_table(self, table: pa.Table, census: Census) -> pa.Table:
+    def treat_table(self, table: pa.Table, counts: RowCounts) -> pa.Table:
         if not self.servers:
             return table
         is_background = goes_to(table, self.servers)
         if self.treatment == "drop":
-            census.drop(BACKGROUND, is_background.sum())
+            counts.drop(BACKGROUND, is_background.sum())
             return table.filter(to_arrow(~is_background))
         labels = pc.if_else(
             to_arrow(is_background), repeated(BACKGROUND, len(table)), table["label"]
         )
-        return table.set_column(table.column_names.index("label"), "label", labels)
+        return with_column(table, "label", labels)
 
-    def settle(self, data: Dataset, census: Census) -> Dataset:
+    def treat(self, data: LabelledRows, counts: RowCounts) -> LabelledRows:
         if not self.servers:
             return data
-        table = self.settle_table(data.table, census)
-        return Dataset(table, [], np.zeros(0)).renamed(*factorize(table["label"]))
+        table = self.treat_table(data.table, counts)
+        return replace(data, table=table).renamed(*factorize(table["label"]))
 
 
 def _servers(table: pa.Table) -> pa.ChunkedArray:

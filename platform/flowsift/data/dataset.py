@@ -1,126 +1,155 @@
-"""Labelled rows in memory, ready to split."""
+"""Sources as a stream of labelled rows with stable ids. Every row that is left out is counted."""
 
 import hashlib
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 
-from flowsift.arrays import factorize, pick, to_arrow, to_numpy
-from flowsift.capture.sessions import VIEW_COLUMNS
+from flowsift.compute.arrow import factorize, pick, repeated, to_arrow, to_numpy
+from flowsift.compute.hashing import hash_rows
 from flowsift.config import Config
-from flowsift.data import labels as naming
-from flowsift.data.dialects import Dialect
-from flowsift.data.features import check_table, choose_columns, feature_matrix, without_identifiers
-from flowsift.data.hashing import hash_rows
-from flowsift.data.labelled import Census
-from flowsift.data.reading import Rows
+from flowsift.data.counts import RowCounts
+from flowsift.data.flows.dialects import Dialect
+from flowsift.data.labels.classes import clean_label, is_garbled
+from flowsift.data.labels.rules import Reach, Rules
+from flowsift.data.readers.files import read_file
+from flowsift.data.readers.shards import StoredDataset
+from flowsift.data.rows import Rows, with_column
+from flowsift.data.sources import SourceFile
 from flowsift.errors import InputError
+from flowsift.io.progress import bar
 
-SAMPLED_OUT = "beyond data.max_rows"
-_FLOOR = 2000  # sampling leaves a class at least this many rows, if there is room
+NO_LABEL = "no label"
 
 
 @dataclass
 class Dataset:
-    table: pa.Table
-    classes: list[str]
-    labels: np.ndarray  # places in `classes`
-    dialect: Dialect | None = None  # None for sessions
-    columns: list[str] = field(default_factory=list)  # of flows: the features
-    left_out: dict[str, str] = field(default_factory=dict)  # the other columns, and why
+    """Captures, tables or stored shards, read a batch at a time. It holds no rows itself."""
 
-    def __len__(self) -> int:
-        return len(self.labels)
+    files: list[SourceFile]
+    config: Config
+    dialect: Dialect | None = None  # for tables that leave a choice; by default the first one's
+    counts: RowCounts = field(default_factory=RowCounts)  # of the batches so far
 
-    def __getitem__(self, mask: np.ndarray) -> "Dataset":
-        return (
-            self
-            if mask.all()
-            else replace(self, table=self.table.filter(to_arrow(mask)), labels=self.labels[mask])
+    def batches(self) -> Iterator[Rows]:
+        prefixes = id_prefixes(self.files)
+        with bar("Reading", len(self.files)) as advance:
+            for file in self.files:
+                prefix = prefixes[file.location.path]
+                for rows in read_labelled(file, self.config, self.dialect, self.counts, prefix):
+                    self.dialect = self.dialect or rows.dialect
+                    yield rows
+                advance(file.location.base_name)
+
+
+def check_rules(config: Config, counts: RowCounts, *, every_rule: bool) -> None:
+    """Once every source has been read, refuse the label rules that met nothing."""
+    if config.data.labels:
+        Rules.load(config.data.labels).check(counts.reach, counts.kept, every_rule=every_rule)
+
+
+def read_labelled(
+    file: SourceFile,
+    config: Config,
+    expected: Dialect | None,
+    counts: RowCounts,
+    id_prefix: str = "",
+) -> Iterator[Rows]:
+    """A file's usable rows, with `label`, `row_id` and `from_capture`."""
+    rules = Rules.load(config.data.labels) if config.data.labels else None
+    if file.kind == "capture" and not rules and not file.label:
+        raise InputError(
+            f"{file.location}: this capture is in no class's folder. Move it, or set data.labels."
         )
-
-    def renamed(self, names: list[str], index: np.ndarray) -> "Dataset":
-        """With `names[index]` as the rows' labels. Classes are those that occur, in order."""
-        counts: dict[str, int] = {}
-        for name, count in zip(
-            names, np.bincount(index, minlength=len(names)).tolist(), strict=True
-        ):
-            if count:
-                counts[name] = counts.get(name, 0) + count
-        spelling = naming.spellings(counts)
-        classes = sorted(set(spelling.values()), key=naming.key)
-        places = {name: place for place, name in enumerate(classes)}
-        numbers = np.array([places.get(spelling.get(name, ""), -1) for name in names])
-        return replace(self, classes=classes, labels=numbers[index])
-
-    @cached_property
-    def contents(self) -> np.ndarray:
-        """A hash of all that a model could see of each row."""
-        if self.dialect:
-            return hash_rows(
-                np.nan_to_num(feature_matrix(self.table, self.columns)) + np.float32(0)
-            )
-        return hash_rows(to_numpy(self.table[name]) for name in VIEW_COLUMNS)
-
-    def fingerprint(self) -> str:
-        digest = hashlib.sha256("\n".join([*self.classes, *self.columns]).encode())
-        digest.update(hash_rows([self.contents, self.labels.astype(np.int64)]).tobytes())
-        return digest.hexdigest()[:16]
-
-
-def collect(
-    parts: Iterable[Rows], config: Config, census: Census, like: Dataset | None = None
-) -> Dataset | None:
-    """Gather rows as they stream by, up to about `data.max_rows`. None if there are none."""
-    tables: list[pa.Table] = []
-    chooses_columns = like is None
-    for rows in parts:
-        if like is None:
-            chosen = choose_columns(rows, config.data) if rows.dialect else ([], {})
-            like = Dataset(rows.table, [], np.zeros(0), rows.dialect, *chosen)
-        if like.dialect:
-            check_table(rows, like.dialect, like.columns, config.data, f"{like.table['file'][0]}")
-        elif rows.dialect:
+    if file.kind == "dataset":
+        stored = StoredDataset.open(file.location)
+        counts.dropped += stored.dropped
+        if rules and rules.digest() == stored.rules:  # applied and checked then
+            counts.reach |= Counter({str(n): int(Reach.MET) for n in range(len(rules.rules))})
+            rules = None
+    done = 0
+    for rows in read_file(file, config, expected, counts.packets):
+        table = rows.table
+        if not len(table):
+            continue
+        if rules:
+            folder = "" if file.kind == "dataset" else file.location.parent.path
+            table = with_column(table, "label", rules.label(table, folder, counts.reach))
+        elif file.kind == "capture":
+            table = with_column(table, "label", repeated(file.label, len(table)))
+        elif "label" not in table.column_names:
             raise InputError(
-                f"{rows.table['file'][0]}: flow tables cannot be mixed with sessions. Use --method"
-                " elm."
+                f"{file.location}: no label column was found. Name it with data.label_column."
             )
-        tables.append(rows.table)
-        if sum(map(len, tables)) > 1.25 * config.data.max_rows:
-            tables = [_sample(_join(tables), config.data.max_rows, census)]
-    if like is None or not tables:
-        return None
-    table = _sample(_join(tables), config.data.max_rows, census)
-    if chooses_columns and like.dialect:
-        columns, left_out = without_identifiers(table, like.columns, like.left_out, config.data)
-        like = replace(like, columns=columns, left_out=left_out)
-    names, index = factorize(table["label"])
-    if config.data.binary:
-        names = [naming.fold(name, config.data.benign) for name in names]
-        table = table.set_column(table.column_names.index("label"), "label", pick(names, index))
-    return replace(like, table=table).renamed(names, index)
+        if file.kind != "dataset":
+            numbers = np.arange(done, done + len(table))
+            table = with_column(table, "row_id", _row_ids(id_prefix + _id_name(file), numbers))
+            is_captured = np.full(len(table), file.kind == "capture")
+            table = with_column(table, "from_capture", to_arrow(is_captured))
+        elif id_prefix:
+            table = with_column(table, "row_id", _row_ids(id_prefix, to_numpy(table["row_id"])))
+        done += len(table)
+        table = _usable(table, counts)
+        if len(table):
+            yield Rows(table, rows.dialect)
+    if not done and not rules:
+        counts.lost.setdefault(file.label, Counter())["captures without TCP or UDP"] += 1
 
 
-def _join(tables: list[pa.Table]) -> pa.Table:
-    try:
-        return pa.concat_tables(tables, promote_options="default").combine_chunks()
-    except pa.ArrowException as error:
-        raise InputError(f"the tables do not agree on a column: {error}") from error
+def id_prefixes(files: list[SourceFile]) -> Mapping[str, str]:
+    """By path, what keeps a file's row ids from another's: the last folders in which they differ.
+
+    So ids are the same wherever the sources lie.
+    """
+    namesakes = defaultdict(list)
+    for file in files:
+        namesakes[_id_name(file)].append(file.location.path)
+    # A data set may hold rows of any name.
+    prefixes = {
+        file.location.path: _id_name(file) if file.kind == "dataset" and len(files) > 1 else ""
+        for file in files
+    }
+    for paths in namesakes.values():
+        depth = 1
+        while len({prefixes[path] for path in paths}) < len(set(paths)):
+            depth += 1
+            prefixes |= {path: "/".join(path.split("/")[-depth:]) for path in paths}
+    return prefixes
 
 
-def _sample(table: pa.Table, size: int, census: Census) -> pa.Table:
-    """The rows with the lowest ids, which are hashes. Small classes stay whole."""
-    if len(table) <= size:
-        return table
-    names, index = factorize(table["label"])
-    seen = np.maximum([census.kept[name] for name in names], np.bincount(index))
-    floor = np.minimum(seen, max(min(_FLOOR, size // (2 * len(names))), 1))
-    quotas = floor + (seen - floor) * max(size - floor.sum(), 0) // max((seen - floor).sum(), 1)
-    order = np.lexsort((to_numpy(table["row_id"]), index))
-    rank = np.arange(len(order)) - np.searchsorted(index[order], index[order])
-    kept = np.sort(order[rank < quotas[index[order]]])
-    census.drop(SAMPLED_OUT, len(table) - len(kept))
-    return table.take(to_arrow(kept))
+def _id_name(file: SourceFile) -> str:
+    return f"{file.label if file.kind == 'capture' else ''}/{file.location.base_name}"
+
+
+def _row_ids(name: str, numbers: np.ndarray) -> pa.Array:
+    salt = int.from_bytes(hashlib.sha256(name.encode(errors="replace")).digest()[:7])
+    return to_arrow(hash_rows([np.full(len(numbers), salt), numbers]))
+
+
+def _usable(table: pa.Table, counts: RowCounts) -> pa.Table:
+    written, name_of = factorize(table["label"])
+    reasons, reason_of = factorize(table["dropped"])
+    names = [clean_label(name) for name in written]
+    pairs, pair_of, sizes = np.unique(
+        name_of.astype(np.int64) * len(reasons) + reason_of, return_inverse=True, return_counts=True
+    )
+    is_usable = np.zeros(len(pairs), bool)
+    for number, (pair, count) in enumerate(zip(pairs.tolist(), sizes.tolist(), strict=True)):
+        name, reason = names[pair // len(reasons)], reasons[pair % len(reasons)]
+        if name and not reason:
+            if is_garbled(label := written[pair // len(reasons)]):
+                raise InputError(
+                    f"{table['file'][0]}: the label '{label[:40]}' is not UTF-8 text. Save the"
+                    " file in the encoding UTF-8."
+                )
+            counts.kept[name] += count
+            is_usable[number] = True
+        else:
+            counts.drop(reason or NO_LABEL, count)
+            if name:
+                counts.lost.setdefault(name, Counter())[reason] += count
+    table = with_column(table, "label", pick(names, name_of))
+    return table if is_usable.all() else table.filter(to_arrow(is_usable[pair_of]))

@@ -14,10 +14,11 @@ from pyarrow import fs
 
 from flowsift.capture.containers import is_capture
 from flowsift.capture.rotation import recordings
-from flowsift.data import idx
 from flowsift.errors import InputError
-from flowsift.folders import FORMAT_VERSIONS, manifest_of
-from flowsift.storage import STDIN, Location, PathLike, open_input
+from flowsift.io.inputs import open_input
+from flowsift.io.interrupts import STDIN
+from flowsift.io.manifests import FORMAT_VERSIONS, manifest_of
+from flowsift.io.storage import Location, PathLike
 
 Kind = Literal["capture", "table", "idx", "dataset"]
 Sources = PathLike | Sequence[PathLike]
@@ -25,6 +26,9 @@ _COMPRESSED = r"(\.(gz|xz|bz2|zst|zstd))?$"
 _CAPTURE_NAME = re.compile(rf"(?i)\.(pcap|pcapng|cap|snoop){_COMPRESSED}")
 _TABLE_NAME = re.compile(rf"(?i)\.(csv|tsv|parquet|pq){_COMPRESSED}")
 _SHARD_NAME = re.compile(r"shards/[0-9a-f]{20}-\d+\.parquet")
+IDX_IMAGES = re.compile(r"-images-idx3-ubyte(\.gz)?$")
+IDX_LABELS = re.compile(r"-labels-idx1-ubyte(\.gz)?$")
+IDX_CLASS_NAMES = "classes.txt"
 CLASSES_FOR_EACH_EMPTY_ONE = 20
 _PREFERRED: tuple[Kind, ...] = ("capture", "idx", "table")
 
@@ -102,7 +106,7 @@ def _named(location: Location) -> SourceFile:
 
 
 def _kind(file: Location) -> Kind | None:
-    if idx.IMAGES.search(file.base_name):
+    if IDX_IMAGES.search(file.base_name):
         return "idx"
     with open_input(file) as source:
         if is_capture(source.head()) or _CAPTURE_NAME.search(file.base_name):
@@ -126,8 +130,8 @@ def _in_folder(folder: Location, check_classes: bool) -> list[SourceFile]:
         path
         for path in paths
         if kinds[path] != wanted
-        and not idx.LABELS.search(path)
-        and not path.endswith(idx.CLASS_NAMES)
+        and not IDX_LABELS.search(path)
+        and not path.endswith(IDX_CLASS_NAMES)
     ]
     if others:
         log.warning(

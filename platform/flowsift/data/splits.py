@@ -1,96 +1,115 @@
-"""Divides rows into training, validation and test rows, so that the test score is honest."""
+"""Applies the rules of an honest score to a data set: repeats, background, and the split."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-FILES_FOR_A_FILE_SPLIT = 3
+from flowsift.compute.arrow import factorize, to_numpy
+from flowsift.compute.hashing import hash_rows
+from flowsift.config import Config
+from flowsift.data.background import Background, digest, shared_servers
+from flowsift.data.counts import RowCounts
+from flowsift.data.flows.columns import name_for
+from flowsift.data.groups import Grouping, by_file, hold_out
+from flowsift.data.labelled_rows import LabelledRows
+from flowsift.data.labels.times import start_times
+from flowsift.errors import InputError, suggestion
+
+REPEAT, SAME_AS_TEST = "repeat of another row", "identical to a test row"
 
 
 @dataclass
-class Grouping:
-    """Rows of one group always stay on one side."""
+class Split:
+    """The rows to learn from, some of them for validation, and the rows to score."""
 
-    groups: np.ndarray
+    train: LabelledRows
+    is_validation: np.ndarray
+    groups: np.ndarray  # of the rows to learn from
+    test: LabelledRows | None
     rule: str
-    times: np.ndarray | None = None  # with these, the latest groups are held out
 
 
-def by_file(
-    labels: np.ndarray, files: np.ndarray, contents: np.ndarray, classes: list[str]
-) -> Grouping:
-    """Whole files for the classes that have enough of them, and identical rows for the others."""
-    pairs = np.unique(np.stack([labels, files]), axis=1)
-    few = np.bincount(pairs[0], minlength=len(classes)) < FILES_FOR_A_FILE_SPLIT
-    groups = np.where(few[labels], files.max() + 1 + contents, files)
-    if few.all():
-        return Grouping(groups, f"at random (no class has {FILES_FOR_A_FILE_SPLIT} capture files)")
-    exceptions = ", ".join(name for name, short in zip(classes, few, strict=True) if short)
-    return Grouping(
-        groups, f"by file; at random for want of files: {exceptions}" if exceptions else "by file"
+def without_repeats_and_background(
+    data: LabelledRows, config: Config, counts: RowCounts, origin: str
+) -> tuple[LabelledRows, Background]:
+    """Background traffic gets what `data.background` says. Two classes must be left."""
+    is_first = np.zeros(len(data), bool)
+    is_first[np.unique(hash_rows([data.contents, data.labels]), return_index=True)[1]] = True
+    counts.drop(REPEAT, len(data) - is_first.sum())
+    data, is_kept = data[is_first], config.data.background == "keep" or config.reads == "flows"
+    servers = [] if is_kept else sorted(map(digest, shared_servers(data)))
+    background = Background(servers, config.data.background)
+    data = background.treat(data, counts)
+    if len(data.classes) < 2:
+        hint = " Check data.benign." if config.data.binary else ""
+        found = f"only one class, '{data.classes[0]}'" if data.classes else "no class"
+        raise InputError(f"{origin}: there is {found}, and training needs two or more.{hint}")
+    return data, background
+
+
+def grouping_of(data: LabelledRows, by: str) -> Grouping:
+    contents = np.unique(data.contents, return_inverse=True)[1]
+    captured = to_numpy(data.table["from_capture"]).all()
+    if by == "random" or (by == "auto" and not captured):
+        return Grouping(contents, "at random")
+    if by == "auto":
+        return by_file(
+            data.labels, factorize(data.table["file"])[1].astype(np.int64), contents, data.classes
+        )
+    if by == "time":
+        times = start_times(data.table, "split.by=time")
+        return Grouping(contents, "by time, the latest of each class held out", times)
+    column = by if by in data.table.column_names else name_for(by)
+    if column not in data.table.column_names:
+        raise InputError(f"split.by: no column '{by}'. {suggestion(by, data.table.column_names)}")
+    return Grouping(factorize(data.table[column])[1].astype(np.int64), f"by {column}")
+
+
+def split_rows(
+    data: LabelledRows, config: Config, counts: RowCounts, *, test: LabelledRows | bool
+) -> Split:
+    """`test` is the test rows, True to hold some out, or False for none."""
+    grouping = grouping_of(data, config.split.by)
+    if test is True:
+        is_test = hold_out(
+            data.labels, grouping, np.ones(len(data), bool), config.split.test, config.seed
+        )
+        if not is_test.any():
+            raise InputError(
+                f"too few distinct rows ({len(data)}) to hold out a test {grouping.rule}"
+            )
+        return split_around(data, grouping, ~is_test, data[is_test], config, counts)
+    parts = split_around(data, grouping, np.ones(len(data), bool), test or None, config, counts)
+    return replace(
+        parts,
+        rule=f"{'test rows were supplied' if test else 'no test rows'}; validation {grouping.rule}",
     )
 
 
-def hold_out(
-    labels: np.ndarray, grouping: Grouping, among: np.ndarray, share: float, seed: int
-) -> np.ndarray:
-    """About `share` of each class's rows in `among`. A class always keeps a group back."""
-    rows, held = np.flatnonzero(among), np.zeros(len(labels), bool)
-    index, sizes, owner = _describe(labels[rows], grouping.groups[rows])
-    rank = np.random.default_rng(seed).permutation(len(sizes)).astype(float)
-    if grouping.times is not None:
-        rank[index] = -grouping.times[rows]
-    chosen = np.zeros(len(sizes), bool)
-    for label in np.unique(owner):
-        own = np.flatnonzero(owner == label)
-        own = own[np.argsort(rank[own], kind="stable")]
-        if len(own) > 1:
-            distance = abs(np.cumsum(sizes[own])[:-1] - share * sizes[own].sum())
-            chosen[own[: distance.argmin() + 1]] = True
-    if not chosen.any() and len(sizes) > len(np.unique(owner)):
-        chosen[rank.argmin()] = True
-    held[rows] = chosen[index]
-    # A group can hold several classes, and so take all of a small one with it.
-    for label in np.setdiff1d(labels[rows], labels[among & ~held]):
-        held &= grouping.groups != grouping.groups[rows[labels[rows] == label][0]]
-    return held
-
-
-def fold_numbers(labels: np.ndarray, groups: np.ndarray, folds: int, seed: int) -> np.ndarray:
-    """Each row's fold. Every class's groups are dealt to the folds in turn."""
-    index, sizes, owner = _describe(labels, groups)
-    order = np.lexsort((np.random.default_rng(seed).permutation(len(sizes)), owner))
-    fold_of = np.empty(len(sizes), np.int64)
-    fold_of[order] = np.arange(len(sizes)) % folds
-    return fold_of[index]
-
-
-def balanced_sample(
-    labels: np.ndarray, size: int | None, random: np.random.Generator
-) -> np.ndarray:
-    """Up to `size` rows in random order, taken evenly from the classes while each lasts."""
-    order = random.permutation(len(labels))
-    if size is None or size >= len(labels):
-        return order
-    rank = np.empty(len(labels), np.int64)
-    for label in np.unique(labels):
-        own = order[labels[order] == label]
-        rank[own] = np.arange(len(own))
-    return random.permutation(np.argsort(rank, kind="stable")[:size])
-
-
-def sample_weights(labels: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """How many rows of its class each row of a balanced sample stands for."""
-    own = labels[rows]
-    return np.bincount(labels)[own] / np.bincount(own)[own]
-
-
-def _describe(labels: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each row's group, numbered from 0; and each group's size and commonest class."""
-    _, index, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-    classes = int(labels.max()) + 1
-    pairs, counts = np.unique(index * classes + labels, return_counts=True)
-    pairs = pairs[np.lexsort((counts, pairs // classes))]
-    owner = np.empty(len(sizes), np.int64)
-    owner[pairs // classes] = pairs % classes  # the last one written is the commonest
-    return index, sizes, owner
+def split_around(
+    data: LabelledRows,
+    grouping: Grouping,
+    rest: np.ndarray,
+    test: LabelledRows | None,
+    config: Config,
+    counts: RowCounts,
+) -> Split:
+    """Divide the `rest` for learning, without any row that the test rows also hold."""
+    if test:
+        straddles = rest & np.isin(data.contents, test.contents)
+        counts.drop(SAME_AS_TEST, straddles.sum())
+        rest = rest & ~straddles
+    if not rest.any():
+        raise InputError("every training row is also a test row")
+    is_validation = hold_out(data.labels, grouping, rest, config.split.validation, config.seed + 1)
+    groups = grouping.groups
+    if not is_validation.any():  # each class has one group left
+        fallback = grouping_of(data, "random")
+        is_validation = hold_out(
+            data.labels, fallback, rest, config.split.validation, config.seed + 1
+        )
+        groups = fallback.groups
+    train = data[rest].renamed(data.classes, data.labels[rest])
+    if not is_validation.any() or len(train.classes) < 2:
+        raise InputError(f"too few distinct rows ({len(data)}) to train and validate on")
+    return Split(train, is_validation[rest], groups[rest], test, grouping.rule)

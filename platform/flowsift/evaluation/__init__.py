@@ -1,1 +1,1 @@
-"""Metrics, baselines, the audit, explanations and the report."""
+"""Scores, the XGBoost peer and the audit."""

@@ -3,30 +3,19 @@
 from dataclasses import dataclass, field
 
 import numpy as np
-import pyarrow.compute as pc
 
-from flowsift.capture.containers import is_capture
+from flowsift.compute.arrow import factorize
 from flowsift.config import Config
 from flowsift.data.background import digest, goes_to, shared_servers
-from flowsift.data.dataset import Dataset
-from flowsift.data.features import feature_matrix
-from flowsift.data.partition import grouping_of
-from flowsift.data.splits import Grouping, hold_out
-from flowsift.data.views import Sessions
+from flowsift.data.groups import Grouping, hold_out
+from flowsift.data.labelled_rows import LabelledRows
+from flowsift.data.splits import grouping_of
 from flowsift.errors import InputError
-from flowsift.experts import FittedExpert, create
+from flowsift.evaluation.probes import BINS, PROBES, Probe, SessionProbe, are_pcap_files
 
 _SAMPLE = 20_000
 _LEAK_ABOVE = 0.9  # of the way from guessing to certainty
 _SPLIT_GAP = 0.03
-_BINS = 256
-# Where a row that is the start of a pcap file keeps what identifies its recording.
-_PCAP_FIELDS = {
-    range(20, 24): "the capture's link type",
-    range(24, 32): "the first packet's time",
-    range(40, 52): "the first packet's MAC addresses (or IP header)",
-    range(52, 80): "the first packet's IP addresses and ports",
-}
 
 
 @dataclass
@@ -45,47 +34,46 @@ class Audit:
     splits: dict[str, float] = field(default_factory=dict)  # the probe's accuracy under each
     name_hidden: float | None = None
     leaks: list[Leak] = field(default_factory=list)
-    background: dict[str, int] = field(
-        default_factory=dict
-    )  # servers, and the labels that share each
-    background_rows: int = 0
+    background: dict[str, int] = field(default_factory=dict)  # servers, and their labels' count
     findings: list[str] = field(default_factory=list)
 
 
-def audit(data: Dataset, config: Config, repeats: int) -> Audit:
+def audit(data: LabelledRows, config: Config, repeats: int) -> Audit:
     """`data` is without the `repeats`, which were dropped."""
-    result = Audit(
-        repeats,
-        conflicts=int(
-            (counts := np.unique(data.contents, return_counts=True)[1])[counts > 1].sum()
-        ),
-    )
+    probe, copies = PROBES[data.schema.kind], np.unique(data.contents, return_counts=True)[1]
+    result = Audit(repeats, int(copies[copies > 1].sum()), probe.description)
     if result.conflicts:
         result.findings.append(
             f"{result.conflicts} rows are identical to a row with another label, so no model can be"
             " right on all."
         )
-    if not data.dialect:
-        shared = shared_servers(data)
-        result.background = {} if config.mask.server_name else shared
-        result.background_rows = int(goes_to(data.table, list(map(digest, shared))).sum())
-        if result.background_rows:
-            result.findings.append(
-                f"{result.background_rows} sessions go to {len(shared)} servers that"
-                " many labels share. Set data.background to drop or class."
-            )
-    data = data[np.random.default_rng(config.seed).random(len(data)) * len(data) < _SAMPLE]
-    _compare_splits(result, data, config)
-    _find_leaks(result, data, config)
+    sample = data[np.random.default_rng(config.seed).random(len(data)) * len(data) < _SAMPLE]
+    if isinstance(probe, SessionProbe):
+        _check_sessions(result, data, config)
+    _compare_splits(result, probe, sample, config)
+    _find_leaks(result, probe, sample, config)
     return result
 
 
-def _held_out(data: Dataset, grouping: Grouping, seed: int) -> np.ndarray:
+def _check_sessions(result: Audit, data: LabelledRows, config: Config) -> None:
+    if shared := shared_servers(data):
+        result.background = {} if config.mask.server_name else shared
+        result.findings.append(
+            f"{goes_to(data.table, list(map(digest, shared))).sum()} sessions go to {len(shared)}"
+            " servers that many labels share. Set data.background to drop or class."
+        )
+    if are_pcap_files(data):
+        result.findings.append(
+            "These rows are the starts of pcap files. They hold link types, times, addresses and"
+            " ports, which tell the recording and not the application."
+        )
+
+
+def _held_out(data: LabelledRows, grouping: Grouping, seed: int) -> np.ndarray:
     return hold_out(data.labels, grouping, np.ones(len(data), bool), 0.25, seed)
 
 
-def _compare_splits(result: Audit, data: Dataset, config: Config) -> None:
-    result.probe = "a decision tree" if data.dialect else "a linear model on bytes, sizes and name"
+def _compare_splits(result: Audit, probe: Probe, data: LabelledRows, config: Config) -> None:
     rules = {"random": "random", "time": "time"} | (
         {"file": "auto"} if grouping_of(data, "auto").rule.startswith("by file") else {}
     )
@@ -96,7 +84,7 @@ def _compare_splits(result: Audit, data: Dataset, config: Config) -> None:
         except InputError:  # the rows have no usable times
             continue
         if held.any():
-            held_out[name], result.splits[name] = held, _probe(data, held, config)
+            held_out[name], result.splits[name] = held, probe.accuracy(data, held, config)
     for name, accuracy in result.splits.items():
         if result.splits.get("random", 0) - accuracy > _SPLIT_GAP:
             result.findings.append(
@@ -105,11 +93,11 @@ def _compare_splits(result: Audit, data: Dataset, config: Config) -> None:
             )
     if (
         held_out
-        and not data.dialect
-        and pc.any(pc.not_equal(data.table["server_name"], "")).as_py()
+        and isinstance(probe, SessionProbe)
+        and any(factorize(data.table["server_name"])[0])
     ):
         basis = "file" if "file" in held_out else next(iter(held_out))
-        result.name_hidden = _probe(
+        result.name_hidden = probe.accuracy(
             data, held_out[basis], config.updated({"mask.server_name": True})
         )
         if result.splits[basis] - result.name_hidden > _SPLIT_GAP:
@@ -119,58 +107,12 @@ def _compare_splits(result: Audit, data: Dataset, config: Config) -> None:
             )
 
 
-def _probe(data: Dataset, held: np.ndarray, config: Config) -> float:
-    if data.dialect:
-        from sklearn.tree import DecisionTreeClassifier
-
-        rows = np.nan_to_num(feature_matrix(data.table, data.columns)).clip(-1e30, 1e30).T
-        tree = DecisionTreeClassifier(max_features=0.3, random_state=config.seed).fit(
-            rows[~held], data.labels[~held]
-        )
-        return float((tree.predict(rows[held]) == data.labels[held]).mean())
-    sessions, scores = Sessions.from_table(data.table, config.mask, heads=False), np.float32(0)
-    for name in ("ngrams", "sizes", "name"):
-        expert = create(name, len(data.classes), {"epochs": 4})
-        assert isinstance(expert, FittedExpert)
-        expert.state = expert.fit(sessions[~held], data.labels[~held], config.seed)
-        scores = scores + expert.scores(sessions[held])
-    return float((np.argmax(scores, axis=1) == data.labels[held]).mean())
-
-
-def _find_leaks(result: Audit, data: Dataset, config: Config) -> None:
-    held, has_headers = _held_out(data, grouping_of(data, "random"), config.seed), False
-    if not held.any():
-        return
-    if data.dialect:
-        matrix = np.nan_to_num(feature_matrix(data.table, data.columns))
-        columns = {
-            f"column {name}": np.searchsorted(
-                np.quantile(values, np.linspace(0, 1, _BINS)[1:], method="lower"), values
-            )
-            for name, values in zip(data.columns, matrix, strict=True)
-        }
-    else:
-        payload = Sessions.from_table(data.table, config.mask, heads=False).payload
-        has_headers = bool(
-            np.mean([is_capture(row.tobytes()) for row in payload[:: len(payload) // 500 + 1, :8]])
-            > 0.5
-        )
-        columns = {
-            f"byte {place}": values for place, values in enumerate(np.ascontiguousarray(payload.T))
-        }
-    for name, values in columns.items():
+def _find_leaks(result: Audit, probe: Probe, data: LabelledRows, config: Config) -> None:
+    held = _held_out(data, grouping_of(data, "random"), config.seed)
+    for name, values in probe.single_inputs(data, config).items() if held.any() else ():
         if leak := _leak(name, values.astype(np.int64), data, held):
-            place = int(name.split()[1]) if has_headers else -1
-            leak.where += next(
-                (f" ({field})" for span, field in _PCAP_FIELDS.items() if place in span), ""
-            )
             result.leaks.append(leak)
     result.leaks.sort(key=lambda leak: (leak.gives != "the label", -round(leak.accuracy, 2)))
-    if has_headers:
-        result.findings.append(
-            "These rows are the starts of pcap files. They hold link types, times, addresses and"
-            " ports, which tell the recording and not the application."
-        )
     if result.leaks:
         named = ", ".join(leak.where for leak in result.leaks[:4])
         result.findings.append(
@@ -179,12 +121,12 @@ def _find_leaks(result: Audit, data: Dataset, config: Config) -> None:
         )
 
 
-def _leak(name: str, values: np.ndarray, data: Dataset, held: np.ndarray) -> Leak | None:
+def _leak(name: str, values: np.ndarray, data: LabelledRows, held: np.ndarray) -> Leak | None:
     """Whether a look-up table on this one input gives the label, or parts the labels in two."""
     classes = len(data.classes)
     seen, unseen = (
-        np.bincount(values[rows] * classes + data.labels[rows], minlength=_BINS * classes).reshape(
-            _BINS, classes
+        np.bincount(values[rows] * classes + data.labels[rows], minlength=BINS * classes).reshape(
+            BINS, classes
         )
         for rows in (~held, held)
     )
@@ -200,10 +142,8 @@ def _leak(name: str, values: np.ndarray, data: Dataset, held: np.ndarray) -> Lea
     for gives, (known, tried) in tasks.items():
         guess = known.sum(axis=0).argmax()
         answers = np.where(known.any(axis=1), known.argmax(axis=1), guess)
-        accuracy, guessing = (
-            tried[np.arange(_BINS), answers].sum() / tried.sum(),
-            tried[:, guess].sum() / tried.sum(),
-        )
+        accuracy = tried[np.arange(BINS), answers].sum() / tried.sum()
+        guessing = tried[:, guess].sum() / tried.sum()
         needed = _LEAK_ABOVE if gives == "the label" else 0.97
         if guessing < 1 and (accuracy - guessing) / (1 - guessing) > needed:
             return Leak(name, gives, float(accuracy), float(guessing))

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from flowsift.capture.compiled import kernel, mix
+from flowsift.compute.kernels import kernel, mix
 from flowsift.config import setting
 from flowsift.experts import FittedExpert, Sessions, Settings
 from flowsift.experts.base import State
@@ -25,7 +25,7 @@ class BagOptions(Settings):
 
 class BagExpert(FittedExpert):
     Options = BagOptions
-    favours_telling_tokens: ClassVar[bool] = False
+    favours_specific_tokens: ClassVar[bool] = False
     counts_copies: ClassVar[bool] = False  # among the rows that hold a token
 
     @abstractmethod
@@ -47,20 +47,16 @@ class BagExpert(FittedExpert):
         counted = len(range(len(labels) if self.counts_copies else given)[some])
         tokens, rarity = vocabulary(sample, counted, options.min_rows, most_tokens)
         table = lookup_table(tokens)
-        if self.favours_telling_tokens:
+        if self.favours_specific_tokens:
             held = encode(sample, table, rarity)[:2]
-            rarity *= tellingness(held, labels[some], len(rarity), self.n_classes)
+            rarity *= class_specificity(held, labels[some], len(rarity), self.n_classes)
         columns, starts, scales = encode(self.tokens(sessions), table, rarity)
         weights = np.zeros((len(tokens) + 1, self.n_classes), np.float32)  # the last is the bias
-        squares, work = (
-            np.full(len(weights), 1e-3, np.float32),
-            np.empty(self.n_classes, np.float32),
-        )
+        squares = np.full(len(weights), 1e-3, np.float32)
+        work = np.empty(self.n_classes, np.float32)
         for epoch in range(options.epochs):
-            order, rate = (
-                random.permutation(len(labels)),
-                options.rate * (1 - epoch / options.epochs),
-            )
+            order = random.permutation(len(labels))
+            rate = options.rate * (1 - epoch / options.epochs)
             _train(
                 (columns, starts, scales),
                 rarity,
@@ -118,7 +114,9 @@ def vocabulary(
     return distinct[kept].astype(np.uint32), rarity.astype(np.float32)
 
 
-def tellingness(rows: Tokens, labels: np.ndarray, n_tokens: int, n_classes: int) -> np.ndarray:
+def class_specificity(
+    rows: Tokens, labels: np.ndarray, n_tokens: int, n_classes: int
+) -> np.ndarray:
     """From 0.1 for a token that is as common in every class, to 1.1 for one of a single class.
 
     The rows hold places in the vocabulary. Classes count alike, whatever their size.

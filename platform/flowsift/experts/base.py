@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from flowsift.config import Settings
-from flowsift.data.views import Sessions
+from flowsift.data.sessions.views import Sessions
 
 if TYPE_CHECKING:
     from torch import nn

@@ -5,9 +5,15 @@ from typing import Self
 
 import numpy as np
 
-from flowsift.capture.compiled import be16, be32, kernel, mix, wide
-from flowsift.capture.hello import is_grease, starts_client_hello
 from flowsift.capture.segments import PAYLOAD_BYTES
+from flowsift.capture.tls import (
+    HELLO_BODY,
+    hello_fields,
+    is_grease,
+    record_end,
+    starts_client_hello,
+)
+from flowsift.compute.kernels import be16, be32, kernel, mix, wide
 from flowsift.config import setting
 from flowsift.data.masks.rare import FEWEST_SESSIONS
 from flowsift.experts import Sessions, register
@@ -15,7 +21,6 @@ from flowsift.experts.bag import BagExpert, BagOptions, Tokens, token, token_buf
 from flowsift.experts.base import State
 
 _POSITIONED = 32
-_SESSION_ID = 43  # where its length is, in the record of a ClientHello
 _ONE_IN = 2  # neighbouring 4-grams say much the same, so only those with some hashes are kept
 _SKIPPED = 1 << 24  # a hash that is not
 
@@ -83,8 +88,8 @@ def _hash_suites(payload: np.ndarray, lengths: np.ndarray, libraries: np.ndarray
     for row in range(len(payload)):
         data = payload[row]
         if starts_client_hello(data, 0, wide(lengths[row])):
-            at = _SESSION_ID + 1 + wide(data[_SESSION_ID])
-            for place in range(at + 2, min(at + 2 + be16(data, at), lengths[row]) - 1, 2):
+            _, _, suites, after, _ = hello_fields(data, HELLO_BODY, lengths[row], True, False)
+            for place in range(suites + 2, min(after, lengths[row]) - 1, 2):
                 if not is_grease(be16(data, place)):
                     libraries[row] = mix(libraries[row] + 1, be16(data, place))
 
@@ -92,7 +97,7 @@ def _hash_suites(payload: np.ndarray, lengths: np.ndarray, libraries: np.ndarray
 @kernel
 def _blank_hellos(payload: np.ndarray, rows: np.ndarray) -> None:
     for row in rows:
-        for place in range(6, min(5 + be16(payload[row], 3), PAYLOAD_BYTES)):
+        for place in range(6, min(record_end(payload[row], wide(0)), PAYLOAD_BYTES)):
             payload[row, place] = 0
 
 

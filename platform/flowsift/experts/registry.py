@@ -23,7 +23,7 @@ _BUILT_IN = {
     "sizes": "sizes",
     "name": "server_name",
     "trees": "trees",
-    "glance": "glance",
+    "glance": "linear_selector",
 }
 _registered: dict[str, type[Expert]] = {}
 

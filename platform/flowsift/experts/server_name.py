@@ -5,10 +5,10 @@ Its tokens confirm a guessed name, but unlike letter n-grams they cannot be chai
 
 import numpy as np
 
-from flowsift.capture.compiled import kernel, mix
+from flowsift.compute.kernels import kernel, mix
 from flowsift.data.masks.names import domain_start, name_hash
 from flowsift.data.masks.spans import is_digit
-from flowsift.data.views import NAME_BYTES
+from flowsift.data.sessions.views import NAME_BYTES
 from flowsift.experts import Sessions, register
 from flowsift.experts.bag import BagExpert, Tokens, token, token_buffers
 
@@ -42,10 +42,8 @@ def _hash(names: np.ndarray, tokens: np.ndarray, starts: np.ndarray) -> None:
             length += 1
         if length:
             domain = name_hash(name, domain_start(name, 0, length), length)
-            tokens[at], tokens[at + 1] = (
-                token(15, name_hash(name, 0, length)),
-                token(16, unnumbered),
-            )
+            tokens[at] = token(15, name_hash(name, 0, length))
+            tokens[at + 1] = token(16, unnumbered)
             tokens[at + 2], tokens[at + 3] = token(17, domain), token(18, domain)
             at += 4
         starts[row + 1] = at

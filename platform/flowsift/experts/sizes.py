@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from flowsift.capture.compiled import kernel, mix, wide
 from flowsift.capture.segments import SIZED_PACKETS
+from flowsift.compute.kernels import kernel, mix, wide
 from flowsift.experts import Sessions, register
 from flowsift.experts.bag import BagExpert, Tokens, token, token_buffers
 
@@ -26,7 +26,7 @@ def size_tokens(sessions: Sessions, *, shape: bool = False) -> Tokens:
 class Sizes(BagExpert):
     reads = "sizes"
     cost_us = 0.5
-    favours_telling_tokens = True  # or the sizes of a server that apps share drown the rest
+    favours_specific_tokens = True  # or the sizes of a server that apps share drown the rest
     counts_copies = True
 
     def tokens(self, sessions: Sessions) -> Tokens:

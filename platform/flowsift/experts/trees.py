@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from flowsift.capture.compiled import kernel
 from flowsift.capture.segments import PAYLOAD_BYTES, SIZED_PACKETS
+from flowsift.compute.kernels import kernel
 from flowsift.config import setting
 from flowsift.data.masks.rare import without_rare_values
 from flowsift.experts import FittedExpert, Sessions, Settings, register

@@ -4,22 +4,16 @@ import json
 from dataclasses import asdict, dataclass
 from typing import Any
 
-import numpy as np
-
-from flowsift.errors import InputError
-from flowsift.folders import damage_reported, manifest_of, read_manifest, write_manifest
-from flowsift.redaction import redact
+from flowsift.errors import InputError, redact
+from flowsift.io.manifests import damage_reported, manifest_of, read_manifest, write_manifest
+from flowsift.io.storage import Location
 from flowsift.search.space import Space
 from flowsift.search.trial import Trial
-from flowsift.storage import Location
-
-_TRIALS_BEFORE_PRUNING = 6
-_SURVIVING_SHARE = 0.75
 
 
 @dataclass
-class Record:
-    """It holds no URI's secrets, on disk or in memory. `Workbench` puts them back."""
+class SearchRecord:
+    """It holds no URI's secrets, on disk or in memory. `TrialRunner` puts them back."""
 
     folder: Location
     id: str
@@ -27,7 +21,7 @@ class Record:
     trials: dict[int, Trial]
 
     @classmethod
-    def open(cls, folder: Location) -> "Record":
+    def open(cls, folder: Location) -> "SearchRecord":
         manifest = read_manifest(folder, "search")
         with damage_reported(folder, "search"):
             names = (folder / "trials").files() if (folder / "trials").exists() else []
@@ -44,7 +38,7 @@ class Record:
     @classmethod
     def resume_or_start(
         cls, folder: Location, new_id: str, space: Space, data: str, settings: dict[str, Any]
-    ) -> "Record":
+    ) -> "SearchRecord":
         """`data` is a fingerprint, and `settings` those that the trials start from."""
         described = redact({"data": data, "space": space.model_dump(), "settings": settings})
         if not manifest_of(folder, "search").exists():
@@ -108,17 +102,9 @@ class Record:
                 front.append(trial)
         return front
 
-    def prune_above(self) -> float | None:
-        """The early loss beyond which a trial is not worth finishing. With speed, none is."""
-        losses = [
-            trial.early_loss for trial in self.trials.values() if trial.early_loss is not None
-        ]
-        if (
-            not self.space.prune
-            or self.space.speed
-            or len(losses) < _TRIALS_BEFORE_PRUNING
-            or not self.complete()
-        ):
-            return None
-        # The early loss only hints at the final score, so the best trial's own always passes.
-        return max(float(np.quantile(losses, _SURVIVING_SHARE)), self.best().early_loss or 0)
+    def rivals(self) -> list[float]:
+        """The early losses that a new trial is held against, the best trial's first."""
+        if not self.space.prune or self.space.speed or not self.complete():
+            return []
+        trials = sorted(self.trials.values(), key=self.best().__ne__)
+        return [trial.early_loss for trial in trials if trial.early_loss is not None]

@@ -10,11 +10,11 @@ from optuna import distributions
 from pydantic import Field
 
 from flowsift.config import Config, Settings, bundled, flatten, read_yaml, validate
-from flowsift.elm.fitting import hidden_units
+from flowsift.config_scope import check_scope
 from flowsift.errors import InputError, LimitError
 from flowsift.experts import create
-from flowsift.learning import check_settings
-from flowsift.scope import check_scope
+from flowsift.models.flows.fitting import hidden_units
+from flowsift.models.kinds import check_model_settings
 
 # These decide which rows are test rows, or what the scores mean.
 _FIXED = ("method", "split.test", "split.by", "data.binary", "cluster.")
@@ -56,7 +56,7 @@ class Space(Settings):
         """`kinds` are those of the source files."""
         space: Space = validate(cls, read_yaml(bundled("spaces", name, ".yaml")), name)
         for key, values in space.parameters.items():
-            if key.startswith((*_FIXED, "elm." if config.method == "ensemble" else "ensemble.")):
+            if key.startswith((*_FIXED, *(f"{method}." for method in config.other_methods()))):
                 raise InputError(f"{name}: {key} cannot vary in this search")
             try:
                 values.distribution()
@@ -65,7 +65,7 @@ class Space(Settings):
             except ValueError as error:
                 raise InputError(f"{name}: {key}: {error}") from None
             for value in values.choices or (values.low, values.high):
-                check_settings(config.updated({key: value}, name))
+                check_model_settings(config.updated({key: value}, name))
             if (
                 values.choices is None
                 and isinstance(values.distribution(), distributions.IntDistribution)
@@ -126,7 +126,7 @@ class Space(Settings):
 def _takes_fractions(config: Config, key: str, values: Range) -> bool:
     """`low: 0, high: 1` on a weight means all that lies between."""
     try:
-        check_settings(config.updated({key: (values.low or 0) + 0.5}))
+        check_model_settings(config.updated({key: (values.low or 0) + 0.5}))
     except InputError:
         return False
     return True

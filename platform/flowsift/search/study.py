@@ -2,7 +2,7 @@
 
 import optuna
 
-from flowsift.search.record import Record
+from flowsift.search.record import SearchRecord
 from flowsift.search.trial import Trial
 
 _RANDOM_STARTS = 6
@@ -10,7 +10,7 @@ _DIRECTIONS = optuna.study.StudyDirection.MAXIMIZE, optuna.study.StudyDirection.
 
 
 def build_study(
-    record: Record, seed: int, storage: optuna.storages.BaseStorage | None = None
+    record: SearchRecord, seed: int, storage: optuna.storages.BaseStorage | None = None
 ) -> optuna.Study:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     seed = (
@@ -28,7 +28,7 @@ def build_study(
     return study
 
 
-def tell(study: optuna.Study, record: Record, trial: Trial) -> None:
+def tell(study: optuna.Study, record: SearchRecord, trial: Trial) -> None:
     """Add a finished trial that the study did not suggest."""
     point = record.space.to_optuna(trial.settings)
     if point is not None and trial.state != "failed":
@@ -44,7 +44,7 @@ def tell(study: optuna.Study, record: Record, trial: Trial) -> None:
         )
 
 
-def objectives(record: Record, trial: Trial) -> list[float]:
+def objectives(record: SearchRecord, trial: Trial) -> list[float]:
     return (
         [record.score(trial), trial.us_per_row or 0][: 1 + record.space.speed]
         if trial.state == "complete"

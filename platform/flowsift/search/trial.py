@@ -3,17 +3,21 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Literal
 
-from flowsift.checkpoint import Hooks, Metrics
+import optuna
+
 from flowsift.config import Config
-from flowsift.data.partition import Partition
-from flowsift.errors import InputError
-from flowsift.evaluation.metrics import timed
-from flowsift.learning import Runtime, learn
-from flowsift.redaction import redact
+from flowsift.data.splits import Split
+from flowsift.errors import InputError, redact
+from flowsift.evaluation.scoring import classify_table, timed
+from flowsift.io.checkpoints import Hooks, Metrics
+from flowsift.models.kinds import fit_model, model_class
+from flowsift.models.runtime import FitCache, Runtime
 
 _RUNG_SHARE, _LATEST_RUNG = 3, 9  # a trial is judged a third of the way in, or at this step
+_TRIALS_BEFORE_PRUNING, _SURVIVING_PERCENT = 6, 75
 
 
 @dataclass
@@ -34,15 +38,29 @@ class _Pruned(Exception):
     pass
 
 
+def is_hopeless(early_loss: float, rivals: list[float]) -> bool:
+    """The early loss only hints at the final score, so one as good as the best trial's passes."""
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    pruner = optuna.pruners.PercentilePruner(
+        _SURVIVING_PERCENT, n_startup_trials=_TRIALS_BEFORE_PRUNING
+    )
+    study = optuna.create_study(pruner=pruner)
+    for loss in rivals:
+        study.add_trial(optuna.trial.create_trial(value=loss, intermediate_values={0: loss}))
+    trial = study.ask()
+    trial.report(early_loss, 0)
+    return trial.should_prune() and early_loss > rivals[0]
+
+
 @dataclass
-class Workbench:
+class TrialRunner:
     """What all trials share. Each process that runs trials keeps one, with what it can reuse."""
 
     config: Config
-    parts: Partition
-    reload: Callable[[Config], Partition]  # for a trial that changes how rows are read
+    split: Split
+    reload: Callable[[Config], Split]  # for a trial that changes how rows are read
     choices: dict[str, list[Any]] = field(default_factory=dict)  # by setting, secrets and all
-    memo: dict[Any, Any] = field(default_factory=dict)
+    cache: FitCache = field(default_factory=FitCache)
 
     def configured(self, settings: dict[str, Any]) -> Config:
         """The config for a trial's settings, whose URIs get their secrets back."""
@@ -55,33 +73,29 @@ class Workbench:
         return self.config.updated(settings | whole)
 
     def run(
-        self, number: int, settings: dict[str, Any], prune_above: float | None, runtime: Runtime
+        self, number: int, settings: dict[str, Any], rivals: list[float] | None, runtime: Runtime
     ) -> Trial:
         trial = Trial(number, settings)
 
         def on_step(step: int, metrics: Metrics) -> None:
             trial.steps.append(metrics)
-            total = (
-                config.elm.swarm.iterations if config.method == "elm" else config.ensemble.epochs
-            )
-            if step == min(total // _RUNG_SHARE, _LATEST_RUNG):
-                trial.early_loss = min(
-                    each.get("fitness", each.get("validation_loss", 0)) for each in trial.steps
-                )
-                if prune_above is not None and trial.early_loss > prune_above:
+            kind = model_class(config.method)
+            if step == min(kind.steps(config) // _RUNG_SHARE, _LATEST_RUNG):
+                trial.early_loss = min(each[kind.step_loss] for each in trial.steps)
+                if rivals and is_hopeless(trial.early_loss, rivals):
                     raise _Pruned
 
         try:
             config = self.configured(settings | {"elm.refit": False})  # it changes no score
-            parts, memo = (
-                (self.parts, self.memo)
+            split, cache = (
+                (self.split, self.cache)
                 if config.reads_like(self.config)
-                else (self.reload(config), {})
+                else (self.reload(config), FitCache())
             )
-            model = learn(parts, config, replace(runtime, hooks=Hooks(on_step), memo=memo))
-            trial.validation, rows = model.facts["validation"], parts.learn.table[:1024]
+            model = fit_model(split, config, replace(runtime, hooks=Hooks(on_step), cache=cache))
+            trial.validation, rows = model.training["validation"], split.train.table[:1024]
             # The least of a few timings, since other trials share the machine.
-            trial.us_per_row = min(timed(model.predict, rows)[1] for _ in range(3))
+            trial.us_per_row = min(timed(partial(classify_table, model), rows)[1] for _ in range(3))
         except _Pruned:
             trial.state = "pruned"
         except InputError as error:  # settings that are each valid may not go together

@@ -1,36 +1,31 @@
 """`classify`: a label for every session or row."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pyarrow as pa
 
-from flowsift.arrays import to_numpy
-from flowsift.capture.packets import Tally
+from flowsift.capture.packets import PacketCounts
+from flowsift.compute.threads import prefetched
 from flowsift.config import Overrides
-from flowsift.data import labels
-from flowsift.data.dialects import IDENTIFIERS
-from flowsift.data.reading import SESSION_COLUMNS, read_file
+from flowsift.data.flows.dialects import IDENTIFIERS
+from flowsift.data.readers.captures import SESSION_COLUMNS
+from flowsift.data.readers.files import read_file
+from flowsift.data.readers.tables import read_arrow
+from flowsift.data.rows import Rows
+from flowsift.data.schemas import NUMERIC_IDENTIFIERS, FlowSchema
 from flowsift.data.sources import Sources, find_files
 from flowsift.errors import InputError
-from flowsift.evaluation.summary import Summary
-from flowsift.interrupts import until_interrupted
-from flowsift.model import NUMERIC_IDENTIFIERS, Model, Prepared, Verdicts
-from flowsift.output import conform
-from flowsift.prefetch import prefetched
-from flowsift.storage import PathLike
+from flowsift.inference.classifier import VERDICT_COLUMNS, Classifier
+from flowsift.inference.summary import Summary
+from flowsift.io.interrupts import until_interrupted
+from flowsift.io.storage import PathLike
+from flowsift.io.writers import conform
 from flowsift.workflows.models import open_model_for
-from flowsift.workflows.results import Stream
+from flowsift.workflows.row_stream import RowStream
 
 if TYPE_CHECKING:
     import pandas as pd
-
-_VOLUME_COLUMNS = (
-    ("fwd_bytes", "bwd_bytes"),
-    ("Total Length of Fwd Packet", "Total Length of Bwd Packet"),
-)
-_VERDICT_COLUMNS = ["label", "confidence", "unknown", "reason"]
 
 
 def classify(
@@ -51,76 +46,38 @@ def classify(
 
 def stream_labels(
     model: PathLike, inputs: Any, explain: bool, server: str | None, settings: Overrides
-) -> Stream:
+) -> RowStream:
     if server:
         if settings:
             raise InputError("settings cannot be changed on a server's model")
         return _from_server(server, str(model), inputs, explain)
     files = [] if hasattr(inputs, "columns") else find_files(inputs)
-    loaded, tally = open_model_for("classify", model, settings, files), Tally()
-    summary = Summary(benign_class(loaded))
-    if not files:
-        from flowsift.data.tables import read_arrow
-
-        parts, is_mixed = (
-            read_arrow(
-                "DataFrame",
-                pa.Table.from_pandas(inputs, preserve_index=False),
-                loaded.config.data,
-                loaded.dialect,
-            ),
-            False,
+    loaded, tally = open_model_for("classify", model, settings, files), PacketCounts()
+    config, dialect, summary = loaded.config, loaded.schema.dialect, Summary(loaded.benign)
+    if files:
+        batches: Iterator[Rows] = (
+            rows for file in files for rows in read_file(file, config, dialect, tally)
         )
+        batches = prefetched(batches) if all(file.kind for file in files) else batches
     else:
-        parts = (
-            rows for file in files for rows in read_file(file, loaded.config, loaded.dialect, tally)
-        )
-        parts = prefetched(parts) if all(file.kind for file in files) else parts
-        is_mixed = len(files) > 1 or files[0].kind == "dataset"
-
-    def finished() -> Iterator[pa.Table]:
-        for rows in until_interrupted(parts):  # before `settled`, which holds rows back
-            prepared = loaded.prepare(rows)
-            table = finish(loaded, prepared, loaded.judge(prepared.inputs), explain)
-            summary.add_volumes(table, _volumes(rows.table))
-            yield table
-
-    def tables() -> Iterator[pa.Table]:
-        for table in loaded.settled(finished()):
-            summary.add(table)
-            yield _with_every_identifier(table) if is_mixed and loaded.dialect else table
-
-    identity = ["file", "row", *IDENTIFIERS] if loaded.dialect else list(SESSION_COLUMNS)
-    return Stream(
-        tables(),
-        identity + _VERDICT_COLUMNS,
+        table = pa.Table.from_pandas(inputs, preserve_index=False)
+        batches = read_arrow("DataFrame", table, config.data, dialect)
+    is_mixed = len(files) > 1 or any(file.kind == "dataset" for file in files)
+    classifier = Classifier(loaded, explain=explain, carried=FlowSchema.volume_columns)
+    tables = _summed_up(classifier.classify(until_interrupted(batches)), summary)
+    identity = ("file", "row", *IDENTIFIERS) if config.reads == "flows" else SESSION_COLUMNS
+    return RowStream(
+        map(_with_every_identifier, tables) if is_mixed and config.reads == "flows" else tables,
+        [*identity, *VERDICT_COLUMNS],
         lambda: summary.result() | {"skipped_packets": dict(tally.skipped)},
         files,
     )
 
 
-def finish(model: Model, prepared: Prepared, verdicts: Verdicts, explain: bool) -> pa.Table:
-    notes = None
-    if explain:
-        from flowsift.evaluation import explain as explaining
-
-        notes = explaining.explain(model, prepared.inputs, verdicts)
-    return model.finish(prepared, verdicts, notes)
-
-
-def benign_class(model: Model) -> str | None:
-    place = labels.find_benign(model.classes, model.config.data.benign) if model.dialect else None
-    return None if place is None else model.classes[place]
-
-
-def _volumes(table: pa.Table) -> np.ndarray | None:
-    for pair in _VOLUME_COLUMNS:
-        if set(pair) <= set(table.column_names):
-            volumes: np.ndarray = np.add.reduce(
-                [to_numpy(table[name]) for name in pair], axis=0, dtype=np.float64
-            )
-            return np.nan_to_num(volumes, posinf=0, neginf=0)
-    return None
+def _summed_up(tables: Iterable[pa.Table], summary: Summary) -> Iterator[pa.Table]:
+    for table in tables:
+        summary.add(table)
+        yield table.drop_columns([*{*FlowSchema.volume_columns} & {*table.column_names}])
 
 
 def _with_every_identifier(table: pa.Table) -> pa.Table:
@@ -132,7 +89,7 @@ def _with_every_identifier(table: pa.Table) -> pa.Table:
     return conform(table, pa.schema([*rest[:2], *identifiers, *rest[2:]]))
 
 
-def _from_server(url: str, name: str, inputs: Any, explain: bool) -> Stream:
+def _from_server(url: str, name: str, inputs: Any, explain: bool) -> RowStream:
     from flowsift.client import Client
 
     client = Client(url)
@@ -141,17 +98,12 @@ def _from_server(url: str, name: str, inputs: Any, explain: bool) -> Stream:
     files = [] if hasattr(inputs, "columns") else find_files(inputs)
     sources = [file.location for file in files] or [inputs]
 
-    def tables() -> Iterator[pa.Table]:
+    def replies() -> Iterator[pa.Table]:
         with client:
             for source in sources:
-                table = client.classify_to_arrow(name, source, explain=explain)
-                if len(table):
-                    summary.add_volumes(table, _volumes(table))
-                    summary.add(table)
-                    yield (
-                        _with_every_identifier(table)
-                        if len(sources) > 1 and described["method"] == "elm"
-                        else table
-                    )
+                yield client.classify_to_arrow(name, source, explain=explain)
 
-    return Stream(tables(), ["file", *_VERDICT_COLUMNS], summary.result, files)
+    tables = _summed_up(filter(len, replies()), summary)
+    if len(sources) > 1 and described["columns"]:
+        tables = map(_with_every_identifier, tables)
+    return RowStream(tables, ["file", *VERDICT_COLUMNS], summary.result, files)

@@ -5,11 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from flowsift.arrays import repeated, to_arrow, to_numpy
-from flowsift.capture.packets import Tally
+from flowsift.capture.packets import PacketCounts
+from flowsift.compute.arrow import repeated, to_arrow, to_numpy
+from flowsift.compute.threads import prefetched
 from flowsift.config import ConfigSource, Overrides, as_mapping, load_config
-from flowsift.data.dialects import DIALECTS, FEATURES, IDENTIFIERS, Dialect, dialect_named
-from flowsift.data.reading import (
+from flowsift.config_scope import check_scope
+from flowsift.data.flows.dialects import DIALECTS, FEATURES, IDENTIFIERS, Dialect, dialect_named
+from flowsift.data.readers.captures import (
     ONE_PACKET,
     SESSION_COLUMNS,
     Parts,
@@ -17,10 +19,9 @@ from flowsift.data.reading import (
     capture_sessions,
 )
 from flowsift.data.sources import Sources, find_files
-from flowsift.prefetch import prefetched
-from flowsift.scope import check_scope
-from flowsift.storage import Input, PathLike, open_input
-from flowsift.workflows.results import Stream
+from flowsift.io.inputs import Input, open_input
+from flowsift.io.storage import PathLike
+from flowsift.workflows.row_stream import RowStream
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -48,28 +49,24 @@ def flows(
     return stream_flows(captures, config, settings).to_frame(output)
 
 
-def stream_sessions(captures: Sources, config: ConfigSource, settings: Overrides) -> Stream:
+def stream_sessions(captures: Sources, config: ConfigSource, settings: Overrides) -> RowStream:
     chosen = load_config(config, settings)
     check_scope(as_mapping(settings), chosen, "sessions")
 
-    def read(source: Input, later_parts: Parts, tally: Tally) -> Iterator[pa.Table]:
+    def read(source: Input, later_parts: Parts, tally: PacketCounts) -> Iterator[pa.Table]:
         return capture_sessions(source, chosen, tally, later_parts, views=False)
 
-    return _stream(
-        captures,
-        read,
-        [*SESSION_COLUMNS, "dropped"],
-    )
+    return _stream(captures, read, [*SESSION_COLUMNS, "dropped"])
 
 
-def stream_flows(captures: Sources, config: ConfigSource, settings: Overrides) -> Stream:
+def stream_flows(captures: Sources, config: ConfigSource, settings: Overrides) -> RowStream:
     chosen = load_config(config, settings)
     check_scope(as_mapping(settings), chosen, "flows")
     dialect = dialect_named(chosen.data.dialect or "corrected")
     # Today's corrected meter stands in for its 2021 version, whose few differences are not kept.
     dialect = DIALECTS["corrected"] if dialect.meter == "corrected" else dialect
 
-    def read(source: Input, later_parts: Parts, tally: Tally) -> Iterator[pa.Table]:
+    def read(source: Input, later_parts: Parts, tally: PacketCounts) -> Iterator[pa.Table]:
         return (
             _as_written_by(dialect, table, tally)
             for table in capture_flows(source, chosen, dialect, tally, later_parts)
@@ -78,7 +75,7 @@ def stream_flows(captures: Sources, config: ConfigSource, settings: Overrides) -
     return _stream(captures, read, [*IDENTIFIERS, *dialect.spellings.values(), "Label"])
 
 
-def _as_written_by(dialect: Dialect, table: pa.Table, tally: Tally) -> pa.Table:
+def _as_written_by(dialect: Dialect, table: pa.Table, tally: PacketCounts) -> pa.Table:
     if dialect.meter == "original":
         lone = to_numpy(table["Total Fwd Packet"]) + to_numpy(table["Total Bwd packets"]) == 1
         tally.skip(ONE_PACKET, int(lone.sum()))
@@ -94,9 +91,11 @@ def _as_written_by(dialect: Dialect, table: pa.Table, tally: Tally) -> pa.Table:
 
 
 def _stream(
-    captures: Sources, read: Callable[[Input, Parts, Tally], Iterator[pa.Table]], columns: list[str]
-) -> Stream:
-    files, tally = find_files(captures), Tally()
+    captures: Sources,
+    read: Callable[[Input, Parts, PacketCounts], Iterator[pa.Table]],
+    columns: list[str],
+) -> RowStream:
+    files, tally = find_files(captures), PacketCounts()
 
     def tables() -> Iterator[pa.Table]:
         for file in files:
@@ -106,7 +105,7 @@ def _stream(
     def summary() -> dict[str, Any]:
         return {"packets": tally.packets, "skipped_packets": dict(tally.skipped)}
 
-    return Stream(
+    return RowStream(
         prefetched(tables()) if all(file.kind for file in files) else tables(),
         columns,
         summary,

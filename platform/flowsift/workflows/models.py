@@ -2,26 +2,24 @@
 
 import os
 
-from flowsift import tracking
 from flowsift.config import Overrides, as_mapping, flatten
+from flowsift.config_scope import Command, check_scope
 from flowsift.data.sources import SourceFile
 from flowsift.errors import InputError
-from flowsift.folders import read_manifest
-from flowsift.model import Model
-from flowsift.model_folder import Packed
-from flowsift.scope import Command, check_scope
-from flowsift.storage import Location, PathLike
-from flowsift.workflows.settling import check_prepared
+from flowsift.io.manifests import read_manifest
+from flowsift.io.storage import Location, PathLike
+from flowsift.models.base import Model
+from flowsift.models.store import PackedModel
+from flowsift.tracking.registry import URI_SCHEMES, current_source, fetch_model
+from flowsift.workflows.settings_check import check_prepared
 
 
 def is_tracked(model: PathLike) -> bool:
-    return os.fspath(model).startswith(tracking.URI_SCHEMES)
+    return os.fspath(model).startswith(URI_SCHEMES)
 
 
-def fetch(model: PathLike) -> Packed:
-    return (
-        tracking.fetch_model(str(model)) if is_tracked(model) else Packed.read(Location.of(model))
-    )
+def fetch(model: PathLike) -> PackedModel:
+    return fetch_model(str(model)) if is_tracked(model) else PackedModel.read(Location.of(model))
 
 
 def open_model(model: PathLike, settings: Overrides = ()) -> Model:
@@ -48,7 +46,7 @@ def open_model_for(
 def current_marker(model: PathLike) -> str:
     """Something cheap to read that changes whenever the model does."""
     if is_tracked(model):
-        return tracking.current_source(str(model))
+        return current_source(str(model))
     return str(read_manifest(Location.of(model), "model").get("sha256"))
 
 

@@ -3,17 +3,19 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from flowsift.cluster import connection
-from flowsift.config import Config, ConfigSource, Method, Overrides, load_config
-from flowsift.data.labelled import id_prefixes
+from flowsift.compute.arrow import pick
+from flowsift.compute.threads import threads
+from flowsift.config import Config, ConfigSource, Overrides, load_config
+from flowsift.data.dataset import id_prefixes
 from flowsift.data.sources import SourceFile, Sources, describe, find_labelled_files
-from flowsift.data.stored import Stored, discard, publish, store_file
+from flowsift.data.store import StoredFile, discard, publish, store_file
 from flowsift.errors import InputError
-from flowsift.folders import check_output, manifest_of
-from flowsift.prediction import threads
-from flowsift.progress import bar
-from flowsift.storage import Location, PathLike
-from flowsift.workflows.settling import settled
+from flowsift.execution import connection
+from flowsift.io.manifests import check_output, manifest_of
+from flowsift.io.progress import bar
+from flowsift.io.storage import Location, PathLike
+from flowsift.workflows.settings_check import checked_config
+from flowsift.workflows.training_data import read_training_data
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,7 +29,7 @@ def prepare(
     *,
     config: ConfigSource = None,
     settings: Overrides = (),
-    method: Method | None = None,
+    method: str | None = None,
 ) -> dict[str, Any]:
     """Read, refine and label the sources into a data set. Run again, it skips finished files."""
     chosen, folder = load_config(config, settings, method=method), Location.of(output)
@@ -39,8 +41,8 @@ def prepare(
     ]
     if not files:
         raise InputError(f"{folder}: the output cannot hold its own sources")
-    chosen = settled(chosen, settings, "prepare", files)
-    parts: dict[int, Stored] = {}
+    chosen = checked_config(chosen, settings, "prepare", files)
+    parts: dict[int, StoredFile] = {}
     with bar("Reading", len(files)) as advance:
         for place, part in _store_all(files, chosen, folder):
             parts[place] = part
@@ -64,21 +66,20 @@ def read(
     *,
     config: ConfigSource = None,
     settings: Overrides = (),
-    method: Method | None = None,
+    method: str | None = None,
 ) -> "pd.DataFrame":
     """The rows that `train` would use, for the estimators: inputs, `file` and `label`."""
-    from flowsift.arrays import pick
-    from flowsift.workflows.loading import load
-
-    data = load(sources, load_config(config, settings, method=method), None, settings, "read").data
+    data = read_training_data(
+        sources, load_config(config, settings, method=method), None, settings, "read"
+    ).rows
     table = data.table.drop_columns(["label", "dropped", "from_capture", "row_id"])
-    table = table.select(["file", *data.columns]) if data.dialect else table
+    table = table.select(["file", *data.schema.columns]) if data.schema.columns else table
     return table.append_column("label", pick(data.classes, data.labels)).to_pandas()
 
 
 def _store_all(
     files: list[SourceFile], config: Config, folder: Location
-) -> Iterator[tuple[int, Stored]]:
+) -> Iterator[tuple[int, StoredFile]]:
     shared = config, folder, id_prefixes(files)
     is_large = (
         threads() > 1
@@ -90,6 +91,10 @@ def _store_all(
         yield from enumerate(store_file(file, *shared) for file in files)
         return
     with connection.connected():
-        from flowsift.cluster.tasks import run_each
+        from flowsift.execution.tasks import run_tasks
 
-        yield from run_each(store_file, files, *shared, retries=config.cluster.retries)
+        retries = config.cluster.retries
+        for place, part in run_tasks(store_file, dict(enumerate(files)), *shared, retries=retries):
+            if isinstance(part, Exception):
+                raise part
+            yield place, part

@@ -7,10 +7,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from flowsift import tracking
 from flowsift.errors import InputError
-from flowsift.ports import check_free
-from flowsift.storage import PathLike
+from flowsift.io.ports import check_free
+from flowsift.io.storage import PathLike
+from flowsift.tracking.registry import holds_model, register_run, store_model
+from flowsift.tracking.store import tracking_uri, ui_command
 from flowsift.workflows.models import fetch
 
 
@@ -18,9 +19,9 @@ def register(model: PathLike, name: str, *, alias: str | None = None) -> dict[st
     """Add a model to the registry, so that `models:/NAME@ALIAS` names it."""
     packed = fetch(model)
     run_id = packed.manifest["training"].get("run_id")
-    if not tracking.holds_model(run_id, packed):  # it was trained against another store
-        run_id = tracking.store_model(name, packed)
-    version = tracking.register_run(run_id, name, alias)
+    if not holds_model(run_id, packed):  # it was trained against another store
+        run_id = store_model(name, packed)
+    version = register_run(run_id, name, alias)
     return {
         "name": name,
         "version": version,
@@ -32,12 +33,12 @@ def ui(
     port: int = 5000, *, on_start: Callable[[dict[str, Any]], None] = lambda started: None
 ) -> None:
     """Serve MLflow's UI on loopback until interrupted."""
-    if tracking.tracking_uri().startswith(("http:", "https:")):
+    if tracking_uri().startswith(("http:", "https:")):
         raise InputError(
             "MLFLOW_TRACKING_URI names a server, which has its own UI: open that address"
         )
     check_free("127.0.0.1", port)
-    command, environment = tracking.ui_command(port)
+    command, environment = ui_command(port)
     on_start({"url": f"http://127.0.0.1:{port}"})
     with subprocess.Popen(command, env=environment, stdout=2, start_new_session=True) as server:
         try:

@@ -1,37 +1,44 @@
-"""`train`: learn, test beside XGBoost, track, and store a model."""
+"""`train`: read, split, fit, store, score beside XGBoost, and report."""
 
 import hashlib
 import logging
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
-import numpy as np
-
-from flowsift import tracking
-from flowsift.checkpoint import Hooks
-from flowsift.config import ConfigSource, Method, Overrides, load_config
-from flowsift.data.partition import REPEAT, Partition
-from flowsift.data.sources import Sources, describe
+from flowsift.config import ConfigSource, Overrides, load_config
+from flowsift.data.labelled_rows import LabelledRows
+from flowsift.data.sources import Sources
+from flowsift.data.splits import Split
 from flowsift.errors import InputError
-from flowsift.evaluation.audit import Audit, audit
-from flowsift.evaluation.baselines import Baseline, xgboost_caveats
-from flowsift.evaluation.outcome import Outcome
-from flowsift.evaluation.report import scores
-from flowsift.evaluation.report.methods import method_sections
-from flowsift.evaluation.report.page import Section, render
-from flowsift.evaluation.standings import REFERENCE, standings
-from flowsift.folders import check_output, manifest_of, read_manifest, write_manifest
-from flowsift.learning import check_settings, learn
-from flowsift.model import Model
-from flowsift.model_folder import Packed
-from flowsift.setbacks import Setbacks
-from flowsift.storage import Location, PathLike
-from flowsift.workflows.loading import Loaded, load
-from flowsift.workflows.placement import placed
+from flowsift.evaluation.audit import Audit
+from flowsift.evaluation.peer import fit_xgboost, xgboost_caveats
+from flowsift.evaluation.report_sections import classes_section, score_table_section, verdict_lines
+from flowsift.evaluation.score_table import REFERENCE, score_table
+from flowsift.evaluation.scoring import Scored, score_model, score_peer
+from flowsift.execution.placement import placed
+from flowsift.io.checkpoints import Hooks
+from flowsift.io.manifests import check_output, manifest_of, read_manifest, write_manifest
+from flowsift.io.storage import Location, PathLike
+from flowsift.models.base import Model
+from flowsift.models.kinds import check_model_settings, fit_model
+from flowsift.models.store import PackedModel
+from flowsift.report.blocks import Section
+from flowsift.report.page import render
+from flowsift.tracking.runs import Run, flat_parameters, start_run
+from flowsift.workflows.reporting import (
+    REPORT,
+    audited,
+    data_parameters,
+    data_sections,
+    retest_notes,
+    store_report,
+)
+from flowsift.workflows.training_data import TrainingData, read_training_data
 
-REPORT = "report.html"
 _OURS = "flowsift"
 
 log = logging.getLogger(__name__)
@@ -44,216 +51,180 @@ def train(
     config: ConfigSource = None,
     settings: Overrides = (),
     seed: int | None = None,
-    method: Method | None = None,
+    method: str | None = None,
     test: Sources | None = None,
 ) -> dict[str, Any]:
     """Train a model into the folder `output`.
 
     `test` names the test rows, or is "none" for no test; by default some rows are held out.
     """
-    started, chosen, folder = (
-        time.perf_counter(),
-        load_config(config, settings, seed, method),
-        Location.of(output),
-    )
-    check_settings(chosen)
+    started, folder = time.perf_counter(), Location.of(output)
+    chosen = load_config(config, settings, seed, method)
+    check_model_settings(chosen)
     check_output(folder)
-    loaded = load(sources, chosen, test, settings)
-    parts = loaded.split(test)
-    key = work_key(loaded, parts, folder)
+    data = read_training_data(sources, chosen, test, settings)
+    split = data.split()
+    job = Job(data, split, folder, split.test.fingerprint() if split.test else None)
     # A run that holds a model's final figures is closed for good.
-    with tracking.start_run(
-        folder.base_name, key=key, resume_if=lambda metrics: "validation.accuracy" not in metrics
+    with start_run(
+        folder.base_name,
+        key=job.key,
+        resume_if=lambda metrics: "validation.accuracy" not in metrics,
     ) as run:
-        run.log_parameters(
-            tracking.flat_parameters(loaded.config) | data_parameters(loaded, parts, sources)
-        )
-        result = train_and_store(loaded, parts, folder, run, fingerprint_of_test(parts))
-    return result | {
-        "failures": run.setbacks.messages(),
-        "seconds": round(time.perf_counter() - started, 2),
-    }
+        run.log_parameters(flat_parameters(data.config) | data_parameters(data, split, sources))
+        result = run_job(job, run)
+    seconds = round(time.perf_counter() - started, 2)
+    return result | {"failures": run.failures.messages(), "seconds": seconds}
 
 
-def work_key(loaded: Loaded, parts: Partition, folder: Location) -> str:
-    """The same for a command that is run again on the same rows."""
-    what = (
-        folder.path,
-        parts.learn.fingerprint(),
-        loaded.config.model_dump_json(exclude={"cluster"}),
-    )
-    return hashlib.sha256(repr(what).encode()).hexdigest()[:16]
+@dataclass
+class Job:
+    data: TrainingData
+    split: Split
+    folder: Location
+    test_set: str | None  # what tells its test rows from others
+
+    @cached_property
+    def key(self) -> str:
+        """The same for a command that is run again on the same rows."""
+        settings = self.data.config.model_dump_json(exclude={"cluster"})
+        what = self.folder.path, self.split.train.fingerprint(), settings
+        return hashlib.sha256(repr(what).encode()).hexdigest()[:16]
 
 
-def data_parameters(loaded: Loaded, parts: Partition, sources: Sources) -> dict[str, Any]:
-    described = {
-        "fingerprint": loaded.data.fingerprint(),
-        "rows": len(loaded.data),
-        "classes": len(loaded.data.classes),
-    }
-    return {f"data.{name}": value for name, value in described.items()} | {
-        "data.sources": describe(sources),
-        "split.rule": parts.rule,
-    }
+@dataclass
+class Trained:
+    model: Model
+    packed: PackedModel
+    seconds: float
 
 
-def fingerprint_of_test(parts: Partition) -> str | None:
-    return parts.test.fingerprint() if parts.test else None
-
-
-def retest_notes(scorings: int) -> list[str]:
-    note = (
-        f"These test rows have now been scored {scorings} times. If an earlier score guided the"
-        " choice of this model or its settings, this score is too high: test on new rows."
-    )
-    return [note] if scorings > 1 else []
-
-
-def train_and_store(
-    loaded: Loaded,
-    parts: Partition,
-    folder: Location,
-    run: tracking.Run,
-    test_set: str | None,
-    more_sections: Callable[[], Sequence[Section]] = tuple,
+def run_job(
+    job: Job, run: Run, more_sections: Callable[[], Sequence[Section]] = tuple
 ) -> dict[str, Any]:
-    """The model is stored as soon as it is learned. Each later step can cost only itself."""
-    config, setbacks = loaded.config, run.setbacks
-    tested = dict.fromkeys(("accuracy", "macro_f1", "us_per_row"))
-    started = time.perf_counter()
-    hooks = Hooks(lambda step, metrics: run.log_metrics(metrics, step))
-    with placed(config, folder, work_key(loaded, parts, folder), hooks) as runtime:
-        _tolerate_checkpoint_failures(runtime.hooks, setbacks)
-        model = learn(parts, config, runtime)
-        seconds = time.perf_counter() - started
-        scorings = _scorings_in(folder, test_set, loaded) + 1 if test_set else 0
-        model.facts |= {
-            "run_id": run.id,
-            "fingerprint": loaded.data.fingerprint(),
-            "test": tested,
-            "test_set": test_set,
-            "test_scorings": scorings,
-            "background": loaded.background.servers,
-        }
-        packed = Packed.of(model)
-        packed.write(folder)  # inside the block, so that the checkpoint outlives a failure here
-        (folder / REPORT).remove()  # an earlier model's
-
-    outcomes: dict[str, Outcome] = {}
-    if parts.test:
-        scorings = max(scorings, (run.claim_test_set(test_set) or 0) + 1)
-        with setbacks.tolerated("Testing"):
-            outcomes[_OURS] = Outcome.of(_OURS, model.predict, model.classes, parts.test, seconds)
-            tested = outcomes[_OURS].summary()
-        with setbacks.tolerated("Adding the scores to the model"):
-            packed.manifest["training"] |= {"test": tested, "test_scorings": scorings}
-            write_manifest(folder, "model", packed.manifest)
-    result: dict[str, Any] = {
-        **tested,
-        "test_scorings": scorings,
-        "xgboost": None,
-        "validation": model.facts["validation"],
-        "method": model.method,
-        "classes": model.classes,
-        "rows": {
-            "train": int((~parts.is_validation).sum()),
-            "validation": int(parts.is_validation.sum()),
-            "test": len(parts.test or ()),
-        },
-        "split": parts.rule,
-        "dropped": dict(loaded.census.dropped),
-        "run_id": run.id,
-        "model": folder.name,
-        "report": None,
-    }
-    if not model.dialect:
-        result["expert_shares"] = model.facts["shares"]
-    run.log_metrics(
-        tested
-        | {
-            "test_scorings": scorings,
-            "expert_share": result.get("expert_shares", {}),
-            "validation": model.facts["validation"],
-        }
-    )
-    run.flush()  # first, since these figures are what keeps a later model out of this run
-    run.log_model(packed)
-
-    if parts.test and outcomes:
-        log.info("Training XGBoost on the same rows")
-        with setbacks.tolerated("XGBoost"):
-            trees = Baseline(REFERENCE, config).fit(parts.learn)
-            outcomes[REFERENCE] = Outcome.of(
-                REFERENCE, trees.predict, model.classes, parts.test, trees.seconds
-            )
-            result["xgboost"] = outcomes[REFERENCE].summary()
-            run.log_metrics({"xgboost": result["xgboost"]})
-    found = audited(loaded, setbacks)
-    result["audit"] = (found.findings if found else []) + [
-        f"The model lacks the class {label}, which has no usable rows ({reasons})."
-        for label, reasons in loaded.census.emptied().items()
-    ]
-    result["audit"] += xgboost_caveats(len(model.classes)) if result["xgboost"] else []
-    result["retest"] = retest_notes(scorings)
-    with setbacks.tolerated("The report"):
-        verdict, sections = _scores(model, parts, outcomes)
-        sections += [
-            *more_sections(),
-            *method_sections(model, parts.test if outcomes else None, outcomes.get(_OURS)),
-            *data_sections(loaded, found),
-        ]
-        warnings = result["retest"] + result["audit"] + setbacks.messages()
-        report = render(f"Model {folder.base_name}", verdict, warnings, sections)
-        result["report"] = store_report(report, folder, run)
-    run.log_notes(result["retest"] + setbacks.messages())
+    """The model is stored as soon as it is fitted. Each later step can cost only itself."""
+    trained = _fit_and_store(job, run)
+    test = job.split.test.numbered_after(trained.model.classes) if job.split.test else None
+    ours = _score(job, trained, test, run) if test else None
+    _track(trained, run)
+    peer = _score_peer(job, test, run) if ours and test else None
+    audit = audited(job.data, run.failures)
+    result = _describe(job, trained.model, peer, audit)
+    with run.failures.tolerated("The report"):
+        verdict, sections = _score_sections(job, trained.model, ours, peer)
+        sections += [*more_sections(), *trained.model.report_sections(test if ours else None)]
+        sections += data_sections(job.data, audit)
+        warnings = result["retest"] + result["audit"] + run.failures.messages()
+        report = render(f"Model {job.folder.base_name}", verdict, warnings, sections)
+        result["report"] = store_report(report, job.folder, run)
+    run.log_notes(result["retest"] + run.failures.messages())
     return result
 
 
-def audited(loaded: Loaded, setbacks: Setbacks) -> Audit | None:
-    with setbacks.tolerated("The audit"):
-        return audit(loaded.data, loaded.config, loaded.census.dropped[REPEAT])
+def _fit_and_store(job: Job, run: Run) -> Trained:
+    config, started = job.data.config, time.perf_counter()
+    hooks = Hooks(lambda step, metrics: run.log_metrics(metrics, step))
+    with placed(config, job.folder, job.key, hooks) as runtime:
+        if save := runtime.hooks.save:
+            runtime.hooks.save = run.failures.tolerated("Saving a checkpoint")(save)
+        model = fit_model(job.split, config, runtime)
+        seconds = time.perf_counter() - started
+        model.training |= {
+            "run_id": run.id,
+            "fingerprint": job.data.rows.fingerprint(),
+            "test": dict.fromkeys(("accuracy", "macro_f1", "us_per_row")),
+            "test_set": job.test_set,
+            "test_scorings": _earlier_scorings(job) + 1 if job.test_set else 0,
+            "background": job.data.background.servers,
+        }
+        packed = PackedModel.of(model)
+        packed.write(job.folder)  # inside the block, so that the checkpoint outlives a failure here
+        (job.folder / REPORT).remove()  # an earlier model's
+    return Trained(model, packed, seconds)
+
+
+def _score(job: Job, trained: Trained, test: LabelledRows, run: Run) -> Scored | None:
+    record, scored = trained.packed.manifest["training"], None  # the model's own `training`
+    tracked = run.claim_test_set(job.test_set) or 0
+    record["test_scorings"] = max(record["test_scorings"], tracked + 1)
+    with run.failures.tolerated("Testing"):
+        scored = score_model(trained.model, test, trained.seconds)
+        record["test"] = scored.summary()
+    with run.failures.tolerated("Adding the scores to the model"):
+        write_manifest(job.folder, "model", trained.packed.manifest)
+    return scored
+
+
+def _track(trained: Trained, run: Run) -> None:
+    record = trained.model.training
+    run.log_metrics(record["test"] | {"test_scorings": record["test_scorings"]})
+    run.log_metrics({"expert_share": record.get("shares"), "validation": record["validation"]})
+    run.flush()  # first, since these figures are what keeps a later model out of this run
+    run.log_model(trained.packed)
+
+
+def _score_peer(job: Job, test: LabelledRows, run: Run) -> Scored | None:
+    log.info("Training XGBoost on the same rows")
+    with run.failures.tolerated("XGBoost"):
+        rows, started = job.split.train, time.perf_counter()
+        predict = fit_xgboost(rows, job.data.config)
+        scored = score_peer(predict, rows.classes, test, time.perf_counter() - started)
+        run.log_metrics({REFERENCE: scored.summary()})
+        return scored
     return None
 
 
-def data_sections(loaded: Loaded, found: Audit | None) -> list[Section]:
-    counts = dict(zip(loaded.data.classes, np.bincount(loaded.data.labels).tolist(), strict=True))
-    data = scores.data_section(counts, loaded.census.dropped, loaded.config)
-    return [scores.audit_section(found), data] if found else [data]
-
-
-def store_report(report: str, folder: Location, run: tracking.Run) -> str:
-    run.log_text(REPORT, report)
-    (folder / REPORT).write(report.encode())
-    return (folder / REPORT).name
-
-
-def _scores(
-    model: Model, parts: Partition, outcomes: dict[str, Outcome]
-) -> tuple[list[str], list[Section]]:
-    if not outcomes:
-        cause = "The test failed" if parts.test else "No rows were held out for a test"
-        return [f"{cause}. Validation accuracy is {model.facts['validation']['accuracy']:.2%}."], []
-    rows = standings({name: [outcome] for name, outcome in outcomes.items()})
-    ours = outcomes[_OURS]
-    return scores.verdict(rows, _OURS, parts.rule), [
-        scores.standings_section(rows),
-        scores.classes_section(_OURS, ours.confusion(), ours.classes),
+def _describe(job: Job, model: Model, peer: Scored | None, audit: Audit | None) -> dict[str, Any]:
+    record, held = model.training, job.split.is_validation
+    lacking = [
+        f"The model lacks the class {label}, which has no usable rows ({reasons})."
+        for label, reasons in job.data.counts.emptied().items()
     ]
+    caveats = xgboost_caveats(len(model.classes)) if peer else []
+    return {
+        **record["test"],
+        "test_scorings": record["test_scorings"],
+        "retest": retest_notes(record["test_scorings"]),
+        REFERENCE: peer and peer.summary(),
+        "validation": record["validation"],
+        "method": model.config.method,
+        "classes": model.classes,
+        "rows": {
+            "train": int((~held).sum()),
+            "validation": int(held.sum()),
+            "test": len(job.split.test or ()),
+        },
+        "split": job.split.rule,
+        "dropped": dict(job.data.counts.dropped),
+        "audit": (audit.findings if audit else []) + lacking + caveats,
+        "run_id": record["run_id"],
+        "model": job.folder.name,
+        "report": None,
+        **({"expert_shares": record["shares"]} if model.experts else {}),
+    }
 
 
-def _scorings_in(folder: Location, test_set: str, loaded: Loaded) -> int:
+def _score_sections(
+    job: Job, model: Model, ours: Scored | None, peer: Scored | None
+) -> tuple[list[str], list[Section]]:
+    if not ours:
+        cause = "The test failed" if job.split.test else "No rows were held out for a test"
+        return [
+            f"{cause}. Validation accuracy is {model.training['validation']['accuracy']:.2%}."
+        ], []
+    rows = score_table({_OURS: [ours]} | ({REFERENCE: [peer]} if peer else {}))
+    classes = classes_section(_OURS, ours.confusion(), ours.classes)
+    return verdict_lines(rows, _OURS, job.split.rule), [score_table_section(rows), classes]
+
+
+def _earlier_scorings(job: Job) -> int:
     """How often these rows had been scored when the folder's present model was stored."""
     with suppress(InputError, KeyError):
-        facts = read_manifest(folder, "model")["training"]
-        if "test_set" in facts:
-            return facts["test_scorings"] if facts["test_set"] == test_set else 0
+        record = read_manifest(job.folder, "model")["training"]
+        if "test_set" in record:
+            return record["test_scorings"] if record["test_set"] == job.test_set else 0
         # Earlier versions did not note which rows they tested on.
-        is_search = manifest_of(folder, "search").exists()
-        has_same_rows = is_search or facts["fingerprint"] == loaded.data.fingerprint()
-        return int(has_same_rows and facts["test"]["accuracy"] is not None)
+        is_search = manifest_of(job.folder, "search").exists()
+        has_same_rows = is_search or record["fingerprint"] == job.data.rows.fingerprint()
+        return int(has_same_rows and record["test"]["accuracy"] is not None)
     return 0
-
-
-def _tolerate_checkpoint_failures(hooks: Hooks, setbacks: Setbacks) -> None:
-    if save := hooks.save:
-        hooks.save = setbacks.tolerated("Saving a checkpoint")(save)

@@ -10,25 +10,24 @@ from typing import Any
 
 import numpy as np
 
-from flowsift import tracking
-from flowsift.arrays import to_numpy
-from flowsift.cluster import connection
-from flowsift.config import Config, ConfigSource, Method, Overrides, load_config
-from flowsift.data.partition import Partition, around, grouping_of
+from flowsift.compute.arrow import to_numpy
+from flowsift.config import Config, ConfigSource, Overrides, load_config
 from flowsift.data.sources import Sources
-from flowsift.errors import InputError
-from flowsift.evaluation.report.page import Section
-from flowsift.evaluation.report.search import search_charts, search_section
-from flowsift.folders import check_output
-from flowsift.learning import check_settings
-from flowsift.progress import bar
-from flowsift.redaction import redact
-from flowsift.search.record import Record
+from flowsift.data.splits import Split, grouping_of, split_around
+from flowsift.errors import InputError, redact
+from flowsift.execution import connection
+from flowsift.io.manifests import check_output
+from flowsift.io.progress import bar
+from flowsift.io.storage import Location, PathLike
+from flowsift.models.kinds import check_model_settings
+from flowsift.report.blocks import Section
+from flowsift.search.record import SearchRecord
+from flowsift.search.report import search_charts, search_section
 from flowsift.search.space import Space
-from flowsift.search.trial import Trial, Workbench
-from flowsift.storage import Location, PathLike
-from flowsift.workflows.loading import load
-from flowsift.workflows.train import fingerprint_of_test, train_and_store
+from flowsift.search.trial import Trial, TrialRunner
+from flowsift.tracking.runs import Run, flat_parameters, start_run
+from flowsift.workflows.train import Job, run_job
+from flowsift.workflows.training_data import read_training_data
 
 _USUAL_TRIALS, _MOST_TRIALS = 20, 100_000
 
@@ -44,31 +43,27 @@ def tune(
     config: ConfigSource = None,
     settings: Overrides = (),
     seed: int | None = None,
-    method: Method | None = None,
+    method: str | None = None,
     test: Sources | None = None,
 ) -> dict[str, Any]:
     """Search until `trials` are finished or `seconds` have passed. The same call resumes.
 
     The model is the best trial's, or that of the trial numbered `choose`.
     """
-    started, base, folder = (
-        time.time(),
-        load_config(config, settings, seed, method),
-        Location.of(output),
-    )
-    check_settings(base)
+    started = time.time()
+    base = load_config(config, settings, seed, method)
+    folder = Location.of(output)
+    check_model_settings(base)
     check_output(folder)
-    loaded = load(sources, base, test, settings)
-    base, parts = loaded.config, loaded.split(test)
-    searched, parameters = (
-        Space.load(str(space or base.method), base, loaded.kinds),
-        tracking.flat_parameters(base),
-    )
-    record = Record.resume_or_start(
-        folder, uuid.uuid4().hex[:16], searched, parts.learn.fingerprint(), parameters
+    data = read_training_data(sources, base, test, settings)
+    base, split = data.config, data.split()
+    searched = Space.load(str(space or base.method), base, data.kinds)
+    parameters = flat_parameters(base)
+    record = SearchRecord.resume_or_start(
+        folder, uuid.uuid4().hex[:16], searched, split.train.fingerprint(), parameters
     )
     resumed = len(record.trials)
-    defaults = searched.defaults(base, len(parts.learn.classes))
+    defaults = searched.defaults(base, len(split.train.classes))
     fixed = redact([defaults, *searched.grid()])
     wanted = trials or (
         _MOST_TRIALS if seconds is not None else resumed if choose is not None else _USUAL_TRIALS
@@ -80,18 +75,16 @@ def tune(
             max(wanted - resumed, 0),
         )
     )
-    reload = functools.partial(_reloaded, sources, test, parts)
+    reload = functools.partial(_reloaded, sources, test, split)
     choices = {
         name: [defaults[name], *(each.choices or ())] for name, each in searched.parameters.items()
     }
-    bench = Workbench(base, parts, reload, choices)
+    runner = TrialRunner(base, split, reload, choices)
     if choose is not None and choose not in numbers:
         _chosen(record, choose)  # refused before a run is started
 
     # A run's metrics are its model's, so once it has any, the search goes on in a new run.
-    with tracking.start_run(
-        folder.base_name, key=record.id, resume_if=lambda metrics: not metrics
-    ) as run:
+    with start_run(folder.base_name, key=record.id, resume_if=lambda metrics: not metrics) as run:
         run.log_parameters(
             {
                 f"search.{name}": value
@@ -100,7 +93,7 @@ def tune(
         )
         run.log_parameters(
             {name: value for name, value in parameters.items() if name not in searched.parameters}
-            | {"data.fingerprint": loaded.data.fingerprint()}
+            | {"data.fingerprint": data.rows.fingerprint()}
         )
         log_trial = functools.partial(_log_trial, run, record, parameters)
         logged = run.adopt(record.id) or ()
@@ -108,7 +101,7 @@ def tune(
             if _key(record, trial) not in logged:
                 log_trial(trial)
         with connection.connected() as capacity:
-            from flowsift.cluster.tune import run_trials
+            from flowsift.execution.tune import run_trials
 
             capacity.gpus_each(base.cluster, 1)
             with bar("Searching", len(numbers)) as advance:
@@ -117,30 +110,16 @@ def tune(
                     log_trial(trial)
                     advance(f"trial {trial.number} {trial.state}")
 
+                deadline = started + (math.inf if seconds is None else seconds)
                 if numbers:
-                    run_trials(
-                        bench,
-                        record,
-                        numbers,
-                        fixed,
-                        started + (math.inf if seconds is None else seconds),
-                        on_trial,
-                    )
+                    run_trials(runner, record, numbers, fixed, deadline, on_trial)
             best = record.best() if choose is None else _chosen(record, choose)
             # A search's `workers` counts trials; one model is trained as `train` would.
-            winner = bench.configured(best.settings | {"cluster.workers": None})
-            final, final_parts = (
-                replace(loaded, config=winner),
-                parts if winner.reads_like(base) else reload(winner),
-            )
-            result = train_and_store(
-                final,
-                final_parts,
-                folder,
-                run,
-                fingerprint_of_test(parts),
-                functools.partial(_search_sections, record, best, run),
-            )
+            winner = runner.configured(best.settings | {"cluster.workers": None})
+            final = split if winner.reads_like(base) else reload(winner)
+            test_set = split.test.fingerprint() if split.test else None
+            job = Job(replace(data, config=winner), final, folder, test_set)
+            result = run_job(job, run, functools.partial(_search_sections, record, best, run))
         run.log_metrics({"trials": len(record.trials), "best_trial": best.number})
     front = [
         {
@@ -158,13 +137,13 @@ def tune(
         "best_trial": best.number,
         "objective": f"validation {searched.objective}",
         "pareto": front if searched.speed else [],
-        "failures": run.setbacks.messages(),
+        "failures": run.failures.messages(),
         "seconds": round(time.time() - started, 2),
     }
 
 
-def _search_sections(record: Record, best: Trial, run: tracking.Run) -> list[Section]:
-    with run.setbacks.tolerated("Plotting the search"):
+def _search_sections(record: SearchRecord, best: Trial, run: Run) -> list[Section]:
+    with run.failures.tolerated("Plotting the search"):
         figures = search_charts(record)
         for name, figure in figures.items():
             run.log_text(f"plots/{name}.svg", figure.svg)
@@ -172,35 +151,31 @@ def _search_sections(record: Record, best: Trial, run: tracking.Run) -> list[Sec
     return []
 
 
-def _reloaded(
-    sources: Sources, test: Sources | None, original: Partition, config: Config
-) -> Partition:
+def _reloaded(sources: Sources, test: Sources | None, original: Split, config: Config) -> Split:
     """The rows as other settings read them, still without any of the search's test rows."""
-    loaded = load(sources, config, test)
+    data = read_training_data(sources, config, test)
     if test is not None or original.test is None:
-        return loaded.split(test)
-    data, grouping = loaded.data, grouping_of(loaded.data, config.split.by)
+        return data.split()
+    rows, grouping = data.rows, grouping_of(data.rows, config.split.by)
     # Row ids move if sessions are cut differently; whole groups, such as files, do not.
-    was_test = np.isin(to_numpy(data.table["row_id"]), to_numpy(original.test.table["row_id"]))
+    was_test = np.isin(to_numpy(rows.table["row_id"]), to_numpy(original.test.table["row_id"]))
     is_test = np.isin(grouping.groups, grouping.groups[was_test])
-    return around(data, grouping, ~is_test, data[is_test], config, loaded.census)
+    return split_around(rows, grouping, ~is_test, rows[is_test], config, data.counts)
 
 
-def _chosen(record: Record, number: int) -> Trial:
+def _chosen(record: SearchRecord, number: int) -> Trial:
     if number not in record.trials or record.trials[number].state != "complete":
         raise InputError(f"{record.folder}: there is no completed trial {number}")
     return record.trials[number]
 
 
-def _key(record: Record, trial: Trial) -> str:
+def _key(record: SearchRecord, trial: Trial) -> str:
     return f"{record.id}-{trial.number}"
 
 
-def _log_trial(
-    parent: tracking.Run, record: Record, parameters: dict[str, Any], trial: Trial
-) -> None:
+def _log_trial(parent: Run, record: SearchRecord, parameters: dict[str, Any], trial: Trial) -> None:
     period = trial.started, trial.started + trial.seconds
-    with tracking.start_run(
+    with start_run(
         f"trial {trial.number}",
         key=_key(record, trial),
         parent=parent,

@@ -4,9 +4,9 @@ import string
 
 import numpy as np
 
-from flowsift.capture.compiled import be16, be32, constant, kernel, matches, wide
 from flowsift.capture.endpoints import is_ipv4
 from flowsift.capture.hello import after_proxy_header
+from flowsift.compute.kernels import be16, be32, constant, kernel, matches, wide
 from flowsift.data.masks.spans import LEAKS, blank, is_digit, is_letter, line_end
 
 _DHCP_COOKIE, _STUN_COOKIE = 0x63825363, 0x2112A442

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from flowsift.capture.compiled import constant, kernel, lower, matches, mix
+from flowsift.compute.kernels import constant, kernel, lower, matches, mix
 from flowsift.data.masks.spans import FORMAT_4, NAME, blank, is_digit, is_letter
 
 _HOST = constant(b"\nhost:")

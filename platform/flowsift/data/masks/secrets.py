@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from flowsift.capture.compiled import be16, be32, constant, kernel, lower, matches, wide
+from flowsift.compute.kernels import be16, be32, constant, kernel, lower, matches, wide
 from flowsift.data.masks.spans import blank, is_digit, is_letter, line_end
 
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from flowsift.capture.compiled import be16, be32, kernel, wide
-from flowsift.capture.hello import starts_client_hello
 from flowsift.capture.record import TCP, UDP
 from flowsift.capture.segments import HEAD_BYTES, PAYLOAD_BYTES
+from flowsift.capture.tls import starts_client_hello
+from flowsift.compute.kernels import be16, be32, kernel, wide
 from flowsift.data.masks import leaks
 from flowsift.data.masks.handshakes import mask_dtls, mask_quic, mask_tls, starts_quic
 from flowsift.data.masks.names import mask_host_names, mask_own_domain

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from flowsift.capture.compiled import kernel, wide
+from flowsift.compute.kernels import kernel, wide
 
 LEAKS, RANDOM, NAME = 1, 2, 4  # the `mask` settings, as bits
 # The rules that came with model format 4. Earlier models learnt from the bytes that these blank.

@@ -1,1 +1,0 @@
-"""Ray Train, Tune and tasks: the only Ray imports in the library."""

@@ -1,0 +1,1 @@
+"""Arrow and NumPy columns, compiled kernels and threads."""

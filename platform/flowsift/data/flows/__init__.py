@@ -1,0 +1,1 @@
+"""The columns of flow tables: their names, meanings and values."""

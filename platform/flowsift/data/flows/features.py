@@ -1,0 +1,119 @@
+"""Which columns of a flow table a model reads, and their values."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from flowsift.compute.arrow import factorize, to_numpy
+from flowsift.config import DataConfig
+from flowsift.data.flows.cells import parse_numbers
+from flowsift.data.flows.columns import RESERVED, is_measurement, name_for
+from flowsift.data.flows.dialects import FEATURES, METERS, UNREPRODUCIBLE, Dialect
+from flowsift.data.flows.identifiers import is_serial_number, is_time
+from flowsift.errors import InputError, suggestion
+
+
+def choose_columns(
+    table: pa.Table, dialect: Dialect, config: DataConfig
+) -> tuple[list[str], dict[str, str]]:
+    """The columns to train on, in a fixed order, and why not the rest."""
+    file, schema = table["file"][0], table.schema
+    include, exclude = (
+        [name_for(name) for name in names] for names in (config.include, config.exclude)
+    )
+    for name in (*include, *exclude):
+        if name not in schema.names:
+            raise InputError(f"{file}: no column '{name}'. {suggestion(name, schema.names)}")
+    is_strict = config.columns == "reproducible" and dialect.meter != "other"
+    unreproducible = UNREPRODUCIBLE.get(dialect.meter, set())
+    chosen, left_out = [], {}
+    for name in [
+        *(name for name in FEATURES if name in schema.names),
+        *sorted(set(schema.names) - {*FEATURES, *RESERVED}),
+    ]:
+        if name in exclude:
+            left_out[name] = "named in data.exclude"
+        elif schema.field(name).type == pa.null():
+            if name in include:
+                raise InputError(f"{file}: column '{name}' holds lists or objects, not numbers")
+            left_out[name] = "holds lists or objects"
+        elif name in include:
+            chosen.append(name)
+        elif schema.field(name).type != pa.float32():
+            left_out[name] = "text, an identifier, or derived from the label"
+        elif is_strict and (name in unreproducible or name not in dialect.spellings):
+            left_out[name] = "cannot be computed again from packets"
+        else:
+            chosen.append(name)
+    _require_some(file, chosen, left_out)
+    return chosen, left_out
+
+
+def without_identifiers(
+    table: pa.Table, columns: list[str], left_out: dict[str, str], config: DataConfig
+) -> tuple[list[str], dict[str, str]]:
+    """`choose_columns`'s answer, less the columns whose values show them to be times or ids."""
+    included = set(map(name_for, config.include))
+    left_out = dict(left_out)
+    if doubtful := [name for name in columns if name not in included and not is_measurement(name)]:
+        file_of = factorize(table["file"])[1]
+        for name in doubtful:
+            values = feature_matrix(table, [name])[0]
+            if is_time(values):
+                left_out[name] = "its values are times"
+            elif is_serial_number(values, file_of):
+                left_out[name] = "its values number the rows, as an id or a clock does"
+    chosen = [name for name in columns if name not in left_out]
+    _require_some(table["file"][0], chosen, left_out)
+    return chosen, left_out
+
+
+def _require_some(file: str, chosen: list[str], left_out: dict[str, str]) -> None:
+    if not chosen:
+        reasons = "; ".join(f"{name}: {why}" for name, why in list(left_out.items())[:12])
+        raise InputError(
+            f"{file}: the table has no numeric columns to learn from ({reasons or 'only labels'})"
+        )
+
+
+def check_columns(
+    file: str,
+    given: Dialect,
+    present: set[str],
+    dialect: Dialect,
+    columns: list[str],
+    config: DataConfig,
+    owner: str,
+) -> None:
+    """Refuse a table whose columns do not mean what `owner`'s do."""
+    if (
+        given.meter != dialect.meter
+        and "other" not in (given.meter, dialect.meter)
+        and not config.allow_other_meter
+    ):
+        raise InputError(
+            f"{file}: this table is from {METERS[given.meter]}, but {owner} is from "
+            f"{METERS[dialect.meter]}. Their flows and columns differ in meaning. "
+            "Set data.allow_other_meter=true to go on regardless."
+        )
+    spelling = (dialect if given.meter == "other" else given).spelling
+    if missing := [f"'{spelling(name)}'" for name in columns if name not in present]:
+        more = f" and {len(missing) - 8} more" if len(missing) > 8 else ""
+        raise InputError(
+            f"{file}: missing columns that {owner} uses: {', '.join(missing[:8])}{more}"
+        )
+
+
+def feature_matrix(table: pa.Table, columns: Sequence[str]) -> np.ndarray:
+    """Features × rows."""
+    matrix = np.empty((len(columns), len(table)), np.float32)
+    for values, name in zip(matrix, columns, strict=True):
+        column = table[name]
+        if column.type == pa.float32():
+            values[:] = to_numpy(column)
+        else:
+            values[:] = parse_numbers(
+                str(table["file"][0]), name, column, np.zeros(len(table)), decimal_comma=False
+            )
+    return matrix

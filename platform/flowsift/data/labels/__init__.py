@@ -1,0 +1,1 @@
+"""Class names, and the rules that give rows their labels."""

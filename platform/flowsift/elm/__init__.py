@@ -1,1 +1,0 @@
-"""The extreme learning machine, its swarm and feature selection."""

@@ -1,1 +1,0 @@
-"""The selector, its losses, the training step and routing."""

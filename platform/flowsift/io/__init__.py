@@ -1,0 +1,1 @@
+"""Files, URIs, pipes and the terminal."""

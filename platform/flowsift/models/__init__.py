@@ -1,0 +1,1 @@
+"""The kinds of model, each in a folder, behind the interface in `base.py`."""

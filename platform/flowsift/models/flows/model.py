@@ -1,0 +1,120 @@
+"""The ELM as a kind of model. Its inputs are features × rows."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from flowsift.compute.threads import in_parallel
+from flowsift.config import Config
+from flowsift.data.flows.dialects import DIALECTS
+from flowsift.data.flows.features import feature_matrix
+from flowsift.data.labelled_rows import LabelledRows
+from flowsift.data.labels.classes import find_benign
+from flowsift.data.schemas import FlowSchema
+from flowsift.data.splits import Split
+from flowsift.io.checkpoints import prefixed, under
+from flowsift.io.progress import bar
+from flowsift.models.base import Arrays, Model
+from flowsift.models.flows.explain import describe_values, shapley_values
+from flowsift.models.flows.network import Elm
+from flowsift.models.flows.novelty import FlowNovelty
+from flowsift.models.prediction import Prediction
+from flowsift.models.record import TrainingRecord
+from flowsift.models.runtime import Runtime
+from flowsift.report.blocks import Section
+
+
+@dataclass
+class FlowModel(Model[np.ndarray]):
+    spreads_over = "tasks"
+    step_loss = "fitness"
+
+    schema: FlowSchema
+    elm: Elm
+    novelty: FlowNovelty
+
+    @classmethod
+    def steps(cls, config: Config) -> int:
+        return config.elm.swarm.iterations
+
+    @classmethod
+    def fit(cls, split: Split, config: Config, runtime: Runtime) -> tuple[Self, np.ndarray]:
+        from flowsift.models.flows.fitting import choose_features, fit_elm
+
+        rows, settings, given = split.train, config.elm, split.train.schema
+        assert isinstance(given, FlowSchema)
+        answers = rows.labels, split.is_validation
+        with bar("Selecting features", 1) as advance:
+            selection = runtime.cache.get(
+                (settings.selection, settings.scaling, config.seed),
+                lambda: choose_features(
+                    settings,
+                    given.columns,
+                    feature_matrix(rows.table, given.columns),
+                    *answers,
+                    config.seed,
+                ),
+            )
+            advance(f"{len(selection.kept)} of {len(given.columns)} kept")
+        schema = FlowSchema(given.dialect, selection.kept)
+        features = feature_matrix(rows.table, schema.columns)
+        benign = find_benign(rows.classes, config.data.benign)
+        fitted = fit_elm(settings, features, *answers, config.seed, runtime, benign)
+        scaled = fitted.elm.scale(features)
+        novelty = FlowNovelty.fit(scaled, *answers, config.unknown_rate, config.seed)
+        selected: Any = asdict(selection) | {"left_out": rows.left_out}
+        record = TrainingRecord(selection=selected, swarm=fitted.swarm)
+        return cls(config, rows.classes, schema, record, fitted.elm, novelty), fitted.validation
+
+    def stored(self) -> tuple[dict[str, Any], Arrays]:
+        dialect, columns = self.schema.dialect, self.schema.columns
+        described = {"meter": dialect.meter, "dialect": dialect.name, "columns": columns}
+        return described, self.elm.arrays() | prefixed("novelty/", asdict(self.novelty))
+
+    @classmethod
+    def restore(cls, manifest: dict[str, Any], config: Config, arrays: Arrays) -> Self:
+        described, own = manifest["model"], config.elm
+        schema = FlowSchema(DIALECTS[described["dialect"]], described["columns"])
+        layers = arrays["scaling"], arrays["hidden"], arrays["output"]
+        elm = Elm(*layers, own.scaling == "log", own.activation == "sigmoid", own.wave)
+        novelty = FlowNovelty(**under("novelty/", arrays))
+        return cls(config, described["classes"], schema, manifest["training"], elm, novelty)
+
+    def inputs(self, table: pa.Table) -> np.ndarray:
+        return feature_matrix(table, self.schema.columns)
+
+    def join(self, parts: Sequence[np.ndarray]) -> np.ndarray:
+        return np.concatenate(parts, axis=1)
+
+    def made_up(self, rows: int) -> np.ndarray:
+        return np.zeros((len(self.schema.columns), rows), np.float32)
+
+    def predict(self, inputs: np.ndarray) -> Prediction:
+        def strangeness(labels: np.ndarray) -> np.ndarray:
+            flags = in_parallel(
+                lambda rows: self.novelty.is_unknown(self.elm.scale(inputs[:, rows]), labels[rows]),
+                len(labels),
+                4096,
+            )
+            return np.concatenate(flags).astype(np.float32)
+
+        no_experts = np.zeros(inputs.shape[1], np.int64)
+        return Prediction.of(self.elm.probabilities(inputs), strangeness, no_experts)
+
+    def explain(self, inputs: np.ndarray, prediction: Prediction) -> dict[str, list[str]]:
+        values = shapley_values(self.elm, self.novelty, inputs, prediction.labels)
+        return {"explanation": describe_values(self.schema.columns, inputs, values)}
+
+    def report_sections(self, test: LabelledRows | None) -> list[Section]:
+        from flowsift.models.flows import report
+
+        swarm = report.convergence({self.config.elm.swarm.algorithm: self.training["swarm"]})
+        sections = [report.features_section(self.training["selection"]), Section("Swarm", [swarm])]
+        if test and self.benign:
+            probabilities = self.elm.probabilities(self.inputs(test.table))
+            benign = self.classes.index(self.benign)
+            sections.insert(0, report.detection_section(probabilities, test.labels, benign))
+        return sections

@@ -1,0 +1,1 @@
+"""The ensemble: a selector sends each session to one expert."""

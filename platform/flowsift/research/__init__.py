@@ -1,0 +1,1 @@
+"""`compare`, with the papers' baselines and studies. No other package imports it."""
