@@ -15,11 +15,12 @@ from flowsift.data.flows.features import feature_matrix
 from flowsift.evaluation.peer import fit_xgboost
 from flowsift.evaluation.scoring import classify_table, score_model, score_peer
 from flowsift.execution.connection import connected
+from flowsift.io.storage import Location
 from flowsift.models.flows.fitness import Objective, Scorer
 from flowsift.models.flows.threads import one_thread
 from flowsift.models.kinds import fit_model
 from flowsift.models.runtime import Runtime
-from flowsift.workflows.models import open_model
+from flowsift.models.store import load_model
 from flowsift.workflows.training_data import read_training_data
 from inputs import corrected_flows, paper_sized
 
@@ -95,7 +96,7 @@ def speed():
     seconds, megabytes = whole_command(FLOWSIFT, "train", table, "-o", model)
     report(f"train on 225,709 rows, whole command ({megabytes:.0f} MB), s", seconds, at_most=36)
     loaded = read_training_data(table, load_config())
-    parts, ours = loaded.split(), partial(classify_table, open_model(model))
+    parts, ours = loaded.split(), partial(classify_table, load_model(Location.of(model)))
     trees = fit_xgboost(parts.train, loaded.config)
     # In turns, so that a busy spell on the machine slows both.
     turns = [
@@ -177,7 +178,7 @@ def paper():
     result = flowsift.train(
         corrected_flows("BENIGN", "DDoS"), SCRATCH / "paper", config="paper", settings=settings
     )
-    model = open_model(result["model"])
+    model = load_model(Location.of(result["model"]))
     found = {key: result[key] for key in ("accuracy", "us_per_row", "seconds", "rows")}
     report(
         "paper",

@@ -102,7 +102,7 @@ def sources(tmp_path_factory):
         config = load_config("fast", [*quick, "elm.selection.keep=1"])
         model = fit_model(read_training_data(folder / source, config).split(), config)
         model.training["background"] = []
-        PackedModel.of(model).write(Location.of(folder / model.method))
+        PackedModel.of(model).write(Location.of(folder / model.config.method))
     return folder
 
 

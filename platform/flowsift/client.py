@@ -53,12 +53,10 @@ class Client:
             address = httpx.URL(url)
         except httpx.InvalidURL as error:
             raise InputError(f"{url}: {error}") from None
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        may_proxy = address.host not in ("127.0.0.1", "localhost", "::1")
         self._http = httpx.Client(
-            base_url=address,
-            headers={"Authorization": f"Bearer {token}"} if token else {},
-            timeout=timeout_s,
-            trust_env=address.host
-            not in ("127.0.0.1", "localhost", "::1"),  # no proxy for loopback
+            base_url=address, headers=headers, timeout=timeout_s, trust_env=may_proxy
         )
 
     def __enter__(self) -> Self:

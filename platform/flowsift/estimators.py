@@ -51,21 +51,13 @@ class _Classifier(ClassifierMixin, BaseEstimator):
         if len(self.classes_) < 2:
             raise ValueError("there is only one class, and training needs two or more")
         data.classes = [str(name) for name in self.classes_]
-        config = load_config(
-            self.config,
-            self.settings,
-            int(check_random_state(self.random_state).randint(2**31 - 1)),
-        )
+        seed = int(check_random_state(self.random_state).randint(2**31 - 1))
+        config = load_config(self.config, self.settings, seed)
         config = config.for_rows(data.schema.kind, type(self).__name__)
         check_scope(as_mapping(self.settings), config, "fit")
         groups = np.unique(data.contents, return_inverse=True)[1]
-        held = hold_out(
-            data.labels,
-            Grouping(groups, ""),
-            np.ones(len(y), bool),
-            config.split.validation,
-            config.seed,
-        )
+        grouping, everyone = Grouping(groups, ""), np.ones(len(y), bool)
+        held = hold_out(data.labels, grouping, everyone, config.split.validation, seed)
         if not held.any():
             raise ValueError(f"{len(y)} samples are too few distinct rows to train and validate on")
         self.model_ = fit_model(Split(data, held, groups, None, "at random"), config)
@@ -116,11 +108,8 @@ class EnsembleClassifier(_Classifier):
             )
         if reset:
             are_bytes = np.array_equal(matrix, matrix.round().clip(0, 255))
-            self.range_ = (
-                (0, 255)
-                if are_bytes
-                else (matrix.min(axis=0), np.maximum(np.ptp(matrix, axis=0), 1e-12))
-            )
+            seen = matrix.min(axis=0), np.maximum(np.ptp(matrix, axis=0), 1e-12)
+            self.range_ = (0, 255) if are_bytes else seen
         payload = np.zeros((len(matrix), PAYLOAD_BYTES), np.uint8)
         payload[:, : matrix.shape[1]] = (
             ((matrix - self.range_[0]) * 255 / self.range_[1]).round().clip(0, 255)

@@ -38,11 +38,8 @@ class Batcher:
 
     async def _settle(self, batch: list[tuple[Any, int, asyncio.Future[Prediction]]]) -> None:
         try:
-            inputs = (
-                batch[0][0]
-                if len(batch) == 1
-                else self._model.join([inputs for inputs, _, _ in batch])
-            )
+            parts = [inputs for inputs, _, _ in batch]
+            inputs = parts[0] if len(parts) == 1 else self._model.join(parts)
             prediction, start = await self._predict(inputs, sum(rows for _, rows, _ in batch)), 0
         except Exception as error:
             if len(batch) > 1:  # only the request at fault may fail

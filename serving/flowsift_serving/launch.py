@@ -98,14 +98,8 @@ def running(config: ServerConfig, host: str = "127.0.0.1", port: int = 0) -> Ite
 
 
 def _named(models: Models) -> dict[str, str]:
-    pairs = (
-        list(models.items())
-        if isinstance(models, Mapping)
-        else [
-            _pair(os.fspath(each))
-            for each in ([models] if isinstance(models, str | os.PathLike) else models)
-        ]
-    )
+    listed = [models] if isinstance(models, str | os.PathLike) else models
+    pairs = listed.items() if isinstance(listed, Mapping) else map(_pair, listed)
     named: dict[str, str] = {}
     for name, model in pairs:
         if name in named or not name or "/" in name:
@@ -118,10 +112,8 @@ def _named(models: Models) -> dict[str, str]:
     return named
 
 
-def _pair(argument: str) -> tuple[str, PathLike]:
+def _pair(given: PathLike) -> tuple[str, PathLike]:
+    argument = os.fspath(given)
     name, equals, model = argument.partition("=")
-    return (
-        (name, model)
-        if equals and "/" not in name and not os.path.exists(argument)
-        else (served_name(argument), argument)
-    )
+    is_named = equals and "/" not in name and not os.path.exists(argument)
+    return (name, model) if is_named else (served_name(argument), argument)

@@ -187,8 +187,10 @@ def test_identifiers_and_columns_made_from_the_label_are_left_out():
         + "1,80,17,2.5,3,http,dos,1,bad\n" * 3
     )
     assert (rows.dialect.name, rows.table["label"][0].as_py()) == ("other", "bad")
-    assert choose_columns(rows, DataConfig())[0] == ["bytes_out", "duration"]
-    assert "Src Port" in choose_columns(rows, DataConfig(include=["srcPort"]))[0]
+    assert choose_columns(rows.table, rows.dialect, DataConfig())[0] == ["bytes_out", "duration"]
+    assert (
+        "Src Port" in choose_columns(rows.table, rows.dialect, DataConfig(include=["srcPort"]))[0]
+    )
 
 
 @needs_data

@@ -3,10 +3,11 @@ import pytest
 
 import wire
 from flowsift.compute.probabilities import log_odds
+from flowsift.io.storage import Location
 from flowsift.models.flows.explain import shapley_values
 from flowsift.models.sessions.explain import occlusions
 from flowsift.models.sessions.fields import fields
-from flowsift.workflows.models import open_model
+from flowsift.models.store import load_model
 
 
 def test_fields_cover_a_payload_in_its_protocol_s_terms():
@@ -23,7 +24,7 @@ def test_fields_cover_a_payload_in_its_protocol_s_terms():
 
 
 def test_removing_the_named_columns_changes_more_than_removing_others(ddos, sample_flows):
-    model = open_model(ddos["model"])
+    model = load_model(Location.of(ddos["model"]))
     features = model.inputs(sample_flows.rows.table[::20])
     labels, usual = model.elm.probabilities(features).argmax(axis=1), np.median(features, axis=1)
     order = np.argsort(-shapley_values(model.elm, model.novelty, features, labels), axis=1)
@@ -38,7 +39,7 @@ def test_removing_the_named_columns_changes_more_than_removing_others(ddos, samp
 
 
 def test_shapley_values_add_up_to_the_prediction(ddos, sample_flows):
-    model = open_model(ddos["model"])
+    model = load_model(Location.of(ddos["model"]))
     features = model.inputs(sample_flows.rows.table[::100])
     labels = np.zeros(features.shape[1], int)
     remainder = log_odds(model.elm.probabilities(features), labels) - shapley_values(
@@ -50,7 +51,7 @@ def test_shapley_values_add_up_to_the_prediction(ddos, sample_flows):
 def test_removing_the_named_part_of_a_session_changes_more_than_removing_another(
     apps, sample_sessions
 ):
-    model = open_model(apps["model"])
+    model = load_model(Location.of(apps["model"]))
     sessions = model.inputs(sample_sessions.rows.table[::10])
     verdicts, dice, falls = model.predict(sessions), np.random.default_rng(0), []
     for row, label in enumerate(verdicts.labels):

@@ -11,11 +11,10 @@ def prepare(
     as_json: options.Json = False,
 ) -> None:
     """Store a data set. Run again, it skips finished files."""
-    printing.show(
-        flowsift.prepare(sources, output, config=config, settings=settings or (), method=method),
-        as_json,
-        _describe,
+    result = flowsift.prepare(
+        sources, output, config=config, settings=settings or (), method=method
     )
+    printing.show(result, as_json, _describe)
 
 
 def _describe(result: printing.Result) -> list[str]:

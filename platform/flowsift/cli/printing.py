@@ -44,22 +44,13 @@ def show_rows(stream: "RowStream", output: str | None, as_json: bool, describe: 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
     cells = [list(header), *([printable(str(cell)) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return [
-        "",
-        *(
-            "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])
-            for row in cells
-        ),
-        "",
-    ]
+    aligned = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in cells)
+    return ["", *map("  ".join, aligned), ""]
 
 
 def counts(title: str, counted: Mapping[str, int]) -> list[str]:
-    return (
-        [f"{title}: {', '.join(f'{name} {count:,}' for name, count in counted.items())}"]
-        if counted
-        else []
-    )
+    listed = ", ".join(f"{name} {count:,}" for name, count in counted.items())
+    return [f"{title}: {listed}"] if counted else []
 
 
 def scores(rows: Mapping[str, Result]) -> list[str]:

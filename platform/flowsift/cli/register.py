@@ -13,8 +13,5 @@ def register(
     as_json: options.Json = False,
 ) -> None:
     """Add a model to MLflow's registry."""
-    printing.show(
-        flowsift.register(model, name, alias=alias),
-        as_json,
-        lambda result: [f"Version {result['version']} is {result['uri']}"],
-    )
+    result = flowsift.register(model, name, alias=alias)
+    printing.show(result, as_json, lambda _: [f"Version {result['version']} is {result['uri']}"])

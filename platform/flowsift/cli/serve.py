@@ -25,13 +25,8 @@ def serve(
     """Serve models over HTTP with Ray Serve, until interrupted."""
 
     def announce(result: printing.Result) -> None:
-        printing.show(
-            result,
-            as_json,
-            lambda ready: [
-                f"Serving {', '.join(ready['models'])} at {ready['url']} (Ctrl-C stops it)"
-            ],
-        )
+        line = f"Serving {', '.join(result['models'])} at {result['url']} (Ctrl-C stops it)"
+        printing.show(result, as_json, lambda _: [line])
 
     flowsift.serve(
         models, port=port, host=host, layout=layout, settings=settings or (), on_ready=announce

@@ -14,12 +14,8 @@ def hash_rows(columns: Iterable[np.ndarray]) -> np.ndarray:
         if hashes is None:
             hashes = np.ones(len(column), np.int64)
         if len(column):
-            _fold(
-                np.require(column, requirements=["C", "W"])
-                .reshape(len(column), -1)
-                .view(np.uint32),
-                hashes,
-            )
+            whole = np.require(column, requirements=["C", "W"])
+            _fold(whole.reshape(len(column), -1).view(np.uint32), hashes)
     assert hashes is not None
     return hashes
 

@@ -26,11 +26,8 @@ def shared_servers(data: LabelledRows) -> dict[str, int]:
     is_shared = (sharing >= min(classes, max(3, classes // 4))) & (
         largest <= _OWNED_ABOVE * np.bincount(server_of)
     )
-    return {
-        servers[number]: int(sharing[number])
-        for number in np.flatnonzero(is_shared)
-        if servers[number]
-    }
+    found = zip(servers, sharing.tolist(), is_shared, strict=True)
+    return {server: count for server, count, shared in found if server and shared}
 
 
 def digest(server: str) -> str:

@@ -37,11 +37,8 @@ class Drift:
             indices[name] = round(
                 max(float(((new - old) * np.log(new / old)).sum()) - chance, 0), 3
             )
-        shifted = {
-            name: index
-            for name, index in sorted(indices.items(), key=lambda item: -item[1])
-            if index > SHIFTED_ABOVE
-        }
+        ranked = sorted(indices.items(), key=lambda item: -item[1])
+        shifted = {name: index for name, index in ranked if index > SHIFTED_ABOVE}
         return {"drifted": bool(shifted), "features": len(indices), "shifted": shifted}
 
 

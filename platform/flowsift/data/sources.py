@@ -126,21 +126,13 @@ def _in_folder(folder: Location, check_classes: bool) -> list[SourceFile]:
     if wanted is None:
         raise InputError(f"{folder}: no captures, flow tables or idx files are in this folder")
     chosen = [path for path in paths if kinds[path] == wanted]
-    others = [
-        path
-        for path in paths
-        if kinds[path] != wanted
-        and not IDX_LABELS.search(path)
-        and not path.endswith(IDX_CLASS_NAMES)
-    ]
+    rest = (
+        path for path in paths if not (IDX_LABELS.search(path) or path.endswith(IDX_CLASS_NAMES))
+    )
+    others = [path for path in rest if kinds[path] != wanted]
     if others:
-        log.warning(
-            "%s: left out %d files that are not %ss, such as %s",
-            folder,
-            len(others),
-            wanted,
-            others[0],
-        )
+        message = "%s: left out %d files that are not %ss, such as %s"
+        log.warning(message, folder, len(others), wanted, others[0])
     # The labels are the first folders at which the paths part.
     parts = [[folder.base_name, *path.split("/")[:-1]] for path in chosen]
     shared = len(list(takewhile(lambda names: len(set(names)) == 1, zip(*parts, strict=False))))

@@ -124,12 +124,9 @@ def _find_leaks(result: Audit, probe: Probe, data: LabelledRows, config: Config)
 def _leak(name: str, values: np.ndarray, data: LabelledRows, held: np.ndarray) -> Leak | None:
     """Whether a look-up table on this one input gives the label, or parts the labels in two."""
     classes = len(data.classes)
-    seen, unseen = (
-        np.bincount(values[rows] * classes + data.labels[rows], minlength=BINS * classes).reshape(
-            BINS, classes
-        )
-        for rows in (~held, held)
-    )
+    cells = values * classes + data.labels
+    seen = np.bincount(cells[~held], minlength=BINS * classes).reshape(BINS, classes)
+    unseen = np.bincount(cells[held], minlength=BINS * classes).reshape(BINS, classes)
     tasks = {"the label": (seen, unseen)}
     # The labels that mostly take this input's commonest value, against the rest.
     usual = seen[seen.sum(axis=1).argmax()] > 0.5 * seen.sum(axis=0)

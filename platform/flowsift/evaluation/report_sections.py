@@ -1,5 +1,6 @@
 """The sections of every report: the verdict, scores, the audit and the data."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from flowsift.report.blocks import Chart, Section, Table, percent
 
 ScoreRow = Mapping[str, Any]  # a row of `score_table`
 _LARGEST_MATRIX = 60
+_NO_LEAK = "No single column or byte position gives the label."
 
 
 def verdict_lines(rows: Sequence[ScoreRow], subject: str, rule: str) -> list[str]:
@@ -40,134 +42,81 @@ def verdict_lines(rows: Sequence[ScoreRow], subject: str, rule: str) -> list[str
 
 
 def score_table_section(rows: Sequence[ScoreRow]) -> Section:
-    table = Table(
-        (
-            "Model",
-            "Accuracy",
-            "95% interval",
-            "Macro F1",
-            "Calibration error",
-            "µs a row",
-            "Training, s",
-            "p against XGBoost",
-        ),
-        [
-            (
-                row["model"],
-                percent(row["accuracy"]),
-                "\N{NO-BREAK SPACE}to\N{NO-BREAK SPACE}".join(map(percent, row["interval"])),
-                f"{row['macro_f1']:.3f}",
-                f"{row['calibration_error']:.3f}",
-                f"{row['us_per_row']:,.2f}",
-                f"{row['train_seconds']:.1f}",
-                "–" if row["p_value"] is None else f"{row['p_value']:.2g}",
-            )
-            for row in rows
-        ],
-    )
-    chart = Chart(
-        "Accuracy with its 95% interval, against the time from loaded rows to labels.",
-        charts.speed_against_accuracy(rows),
-    )
-    return Section("Accuracy and speed", [table, chart])
+    cells = [
+        {
+            "Model": row["model"],
+            "Accuracy": percent(row["accuracy"]),
+            "95% interval": "\N{NO-BREAK SPACE}to\N{NO-BREAK SPACE}".join(
+                map(percent, row["interval"])
+            ),
+            "Macro F1": f"{row['macro_f1']:.3f}",
+            "Calibration error": f"{row['calibration_error']:.3f}",
+            "µs a row": f"{row['us_per_row']:,.2f}",
+            "Training, s": f"{row['train_seconds']:.1f}",
+            "p against XGBoost": "–" if row["p_value"] is None else f"{row['p_value']:.2g}",
+        }
+        for row in rows
+    ]
+    caption = "Accuracy with its 95% interval, against the time from loaded rows to labels."
+    chart = Chart(caption, charts.speed_against_accuracy(rows))
+    return Section("Accuracy and speed", [Table(cells), chart])
 
 
 def classes_section(subject: str, matrix: np.ndarray, classes: list[str]) -> Section:
     rows = [
-        (
-            name,
-            own["rows"],
-            percent(own["precision"]),
-            percent(own["recall"]),
-            percent(own["specificity"]),
-            f"{own['f1']:.3f}",
-        )
+        {
+            "Class": name,
+            "Test rows": own["rows"],
+            "Precision": percent(own["precision"]),
+            "Recall (sensitivity)": percent(own["recall"]),
+            "Specificity": percent(own["specificity"]),
+            "F1": f"{own['f1']:.3f}",
+        }
         for name, own in metrics.scores(matrix, classes)["per_class"].items()
     ]
-    section = Section(
-        f"Classes, for {subject}",
-        [
-            Table(
-                ("Class", "Test rows", "Precision", "Recall (sensitivity)", "Specificity", "F1"),
-                rows,
-            )
-        ],
-    )
+    section = Section(f"Classes, for {subject}", [Table(rows)])
     if len(classes) <= _LARGEST_MATRIX:
         columns = [*classes, "(no label)"][: len(classes) + bool(matrix[:, -1].any())]
         matrix = matrix[:, : len(columns)]
         cells = [[str(count or "") for count in row] for row in matrix]
         shades = matrix / np.maximum(matrix.sum(axis=1, keepdims=True), 1)
-        section.blocks.append(
-            Chart(
-                "Test rows by true and given label, shaded by their share of the true class.",
-                charts.heat_map(shades, cells, classes, columns, "Given label", "True label"),
-            )
-        )
+        caption = "Test rows by true and given label, shaded by their share of the true class."
+        drawing = charts.heat_map(shades, cells, classes, columns, "Given label", "True label")
+        section.blocks.append(Chart(caption, drawing))
     return section
 
 
 def audit_section(audit: Audit) -> Section:
-    checks: list[tuple[str, object]] = [
-        ("Repeated rows, dropped", audit.repeats),
-        ("Identical rows with conflicting labels", audit.conflicts),
-    ]
-    checks += [
-        (
-            f"Probe accuracy, split {'at random' if name == 'random' else f'by {name}'}",
-            percent(score),
-        )
-        for name, score in audit.splits.items()
-    ]
+    checks: dict[str, object] = {
+        "Repeated rows, dropped": audit.repeats,
+        "Identical rows with conflicting labels": audit.conflicts,
+    }
+    for name, score in audit.splits.items():
+        rule = "at random" if name == "random" else f"by {name}"
+        checks[f"Probe accuracy, split {rule}"] = percent(score)
     if audit.name_hidden is not None:
-        checks.append(("Probe accuracy, server name hidden", percent(audit.name_hidden)))
-    section = Section(
-        "Audit",
-        [
-            (
-                f"The probe is {audit.probe}: its scores compare with each other, not with the"
-                " model's."
-            ),
-            Table(("Check", "Result"), checks),
-        ],
-    )
-    if audit.leaks:
-        rows = [
-            (leak.where, leak.gives, percent(leak.accuracy), percent(leak.by_guessing))
-            for leak in audit.leaks
-        ]
-        section.blocks.append(
-            Table(
-                ("This input alone", "Gives", "Accuracy", "By guessing"),
-                rows,
-                f"{len(rows)} single inputs" * (len(rows) > 12),
-            )
-        )
-    else:
-        section.blocks.append("No single column or byte position gives the label.")
-    if audit.background:
-        section.blocks.append(
-            Table(
-                ("Background server", "Labels that share it"),
-                sorted(audit.background.items(), key=lambda item: -item[1]),
-                f"{len(audit.background)} background servers",
-            )
-        )
-    return section
+        checks["Probe accuracy, server name hidden"] = percent(audit.name_hidden)
+    leaks = [
+        {"This input alone": leak.where, "Gives": leak.gives}
+        | {"Accuracy": percent(leak.accuracy), "By guessing": percent(leak.by_guessing)}
+        for leak in audit.leaks
+    ]
+    servers = dict(Counter(audit.background).most_common())
+    blocks: list[str | Table | Chart] = [
+        f"The probe is {audit.probe}: its scores compare with each other, not with the model's.",
+        Table.of(checks, "Check", "Result"),
+        Table(leaks, f"{len(leaks)} single inputs" * (len(leaks) > 12)) if leaks else _NO_LEAK,
+        Table.of(servers, "Server", "Labels that share it", f"{len(servers)} background servers"),
+    ]
+    return Section("Audit", blocks)
 
 
 def data_section(classes: Mapping[str, int], dropped: Mapping[str, int], config: Config) -> Section:
-    section = Section(
-        "Data and settings", [f"{sum(classes.values()):,} usable rows in {len(classes)} classes."]
-    )
-    if dropped:
-        section.blocks.append(Table(("Dropped because", "Rows"), list(dropped.items())))
-    section.blocks.append(Table(("Class", "Rows"), list(classes.items()), "Rows by class"))
-    section.blocks.append(
-        Table(
-            ("Setting", "Value"),
-            list(flatten(config.model_dump(exclude={"cluster"})).items()),
-            "Settings",
-        )
-    )
-    return section
+    settings = flatten(config.model_dump(exclude={"cluster"}))
+    blocks: list[str | Table | Chart] = [
+        f"{sum(classes.values()):,} usable rows in {len(classes)} classes.",
+        Table.of(dropped, "Dropped because", "Rows"),
+        Table.of(classes, "Class", "Rows", "Rows by class"),
+        Table.of(settings, "Setting", "Value", "Settings"),
+    ]
+    return Section("Data and settings", blocks)

@@ -74,11 +74,8 @@ def _start(stack: ExitStack) -> None:
         tempfile.TemporaryFile(dir=scratch) as probe,
     ):
         probe.write(bytes(_ROOM_BYTES))
-    stack.enter_context(
-        mock.patch.dict(
-            os.environ, {"RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN", _TOKEN), **_EMBEDDED}
-        )
-    )
+    token = {"RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN", _TOKEN)}
+    stack.enter_context(mock.patch.dict(os.environ, token | _EMBEDDED))
     import ray
     from ray._private import node, ray_constants
 
@@ -137,12 +134,8 @@ class Capacity:
         present = ray.cluster_resources()
         possible = ray._private.state.state.get_max_resources_from_cluster_config() or {}
         most = (max(present.get(name, 0), possible.get(name, 0)) for name in ("GPU", "CPU"))
-        return cls(
-            int(present.get("CPU", 1)),
-            present.get("GPU", 0),
-            sum(node["Alive"] for node in ray.nodes()),
-            *most,
-        )
+        nodes = sum(node["Alive"] for node in ray.nodes())
+        return cls(int(present.get("CPU", 1)), present.get("GPU", 0), nodes, *most)
 
     def gpus_each(self, config: ClusterConfig, workers: int) -> float:
         """GPUs for each of `workers` that run together. More than there can ever be is an error."""

@@ -177,10 +177,5 @@ def _meet(file: str, backend: str) -> None:
     context = ray.train.get_context()
     for library in ("GLOO", "NCCL"):
         os.environ.setdefault(f"{library}_SOCKET_IFNAME", "lo")
-    torch.distributed.init_process_group(
-        backend,
-        f"file://{file}",
-        timedelta(minutes=5),
-        context.get_world_size(),
-        context.get_world_rank(),
-    )
+    place = context.get_world_size(), context.get_world_rank()
+    torch.distributed.init_process_group(backend, f"file://{file}", timedelta(minutes=5), *place)

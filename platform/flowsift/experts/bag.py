@@ -50,23 +50,14 @@ class BagExpert(FittedExpert):
         if self.favours_specific_tokens:
             held = encode(sample, table, rarity)[:2]
             rarity *= class_specificity(held, labels[some], len(rarity), self.n_classes)
-        columns, starts, scales = encode(self.tokens(sessions), table, rarity)
+        rows = encode(self.tokens(sessions), table, rarity)
         weights = np.zeros((len(tokens) + 1, self.n_classes), np.float32)  # the last is the bias
         squares = np.full(len(weights), 1e-3, np.float32)
         work = np.empty(self.n_classes, np.float32)
         for epoch in range(options.epochs):
             order = random.permutation(len(labels))
             rate = options.rate * (1 - epoch / options.epochs)
-            _train(
-                (columns, starts, scales),
-                rarity,
-                labels.astype(np.int64),
-                order,
-                weights,
-                squares,
-                work,
-                rate,
-            )
+            _train(rows, rarity, labels.astype(np.int64), order, weights, squares, work, rate)
         weights[:-1] *= rarity[:-1, None]
         return {"tokens": tokens, "rarity": rarity, "weights": weights.astype(np.float16)}
 

@@ -28,14 +28,8 @@ class LinearSelector(NetworkExpert):
 
     def inputs(self, sessions: Sessions) -> np.ndarray:
         buckets = np.empty((len(sessions), len(FEATURE_NAMES)), np.int64)
-        _describe(
-            sessions.payload,
-            sessions.length,
-            sessions.sizes,
-            sessions.names,
-            sessions.protocol,
-            buckets,
-        )
+        views = sessions.payload, sessions.length, sessions.sizes, sessions.names, sessions.protocol
+        _describe(*views, buckets)
         return buckets
 
     def build(self) -> "nn.Module":

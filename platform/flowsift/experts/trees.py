@@ -105,14 +105,8 @@ class Trees(FittedExpert):
 
 def _features(sessions: Sessions) -> np.ndarray:
     features = np.zeros((len(sessions), _WIDTH), np.int16)
-    _describe(
-        sessions.payload,
-        sessions.length,
-        sessions.sizes,
-        sessions.gaps,
-        sessions.protocol,
-        features,
-    )
+    views = sessions.payload, sessions.length, sessions.sizes, sessions.gaps, sessions.protocol
+    _describe(*views, features)
     return features
 
 

@@ -47,11 +47,8 @@ def write_manifest(folder: Location, kind: Kind, content: dict[str, Any]) -> Non
 def read_manifest(folder: Location, kind: Kind) -> dict[str, Any]:
     file = manifest_of(folder, kind)
     if not file.exists():
-        cause = (
-            f"not a flowsift {kind} (it has no {file.base_name})"
-            if folder.exists()
-            else "no such folder"
-        )
+        lacking = f"not a flowsift {kind} (it has no {file.base_name})"
+        cause = lacking if folder.exists() else "no such folder"
         raise InputError(f"{folder}: {cause}")
     with damage_reported(folder, kind):
         content = json.loads(file.read())

@@ -30,11 +30,8 @@ def bar(title: str, total: int) -> Iterator[Callable[..., None]]:
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress, TextColumn
 
-    columns = (
-        *Progress.get_default_columns(),
-        MofNCompleteColumn(),
-        TextColumn("{task.fields[note]}", markup=False),
-    )
+    note = TextColumn("{task.fields[note]}", markup=False)
+    columns = *Progress.get_default_columns(), MofNCompleteColumn(), note
     with Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as progress:
         task = progress.add_task(title, total=total, note="")
         yield lambda note="": progress.update(task, advance=1, note=note)

@@ -86,12 +86,13 @@ def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
     if table.schema == schema:
         return table
     present = set(table.column_names)
+    absent = {
+        field.name: pa.nulls(len(table), field.type)
+        for field in schema
+        if field.name not in present
+    }
     return pa.table(
-        [
-            table[field.name] if field.name in present else pa.nulls(len(table), field.type)
-            for field in schema
-        ],
-        schema=schema,
+        [absent[name] if name in absent else table[name] for name in schema.names], schema=schema
     )
 
 
@@ -113,20 +114,14 @@ class _Writer:
             import pyarrow.csv
 
             safe = pa.table([_as_text(column) for column in table.columns], table.column_names)
-            pyarrow.csv.write_csv(
-                safe,
-                buffer := pa.BufferOutputStream(),
-                pyarrow.csv.WriteOptions(include_header=False, batch_size=8192),
-            )
+            options = pyarrow.csv.WriteOptions(include_header=False, batch_size=8192)
+            pyarrow.csv.write_csv(safe, buffer := pa.BufferOutputStream(), options)
             self._stream.write(buffer.getvalue())
         else:
             import orjson
 
-            self._stream.write(
-                b"".join(
-                    orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE) for row in records(table)
-                )
-            )
+            lines = (orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE) for row in records(table))
+            self._stream.write(b"".join(lines))
         self._stream.flush()
 
     def close(self) -> None:
@@ -142,14 +137,8 @@ def _as_text(column: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
     if not set(firsts).intersection(_FORMULA_STARTS):
         return column
     values, index = factorize(column)
-    return pick(
-        [
-            (
-                f"'{value}"
-                if value and value != STDIN and value.startswith(_FORMULA_STARTS)
-                else value or ""
-            )
-            for value in values
-        ],
-        index,
-    )
+    return pick([_quoted(value or "") for value in values], index)
+
+
+def _quoted(cell: str) -> str:
+    return f"'{cell}" if cell != STDIN and cell.startswith(_FORMULA_STARTS) else cell

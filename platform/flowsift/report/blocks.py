@@ -1,15 +1,19 @@
 """What a report is made of."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 
 @dataclass
 class Table:
-    header: Sequence[str]
-    rows: Sequence[Sequence[Any]]
+    rows: Sequence[Mapping[str, object]]  # each cell under its heading
     folded_as: str = ""  # a long table is shown behind this caption
+
+    @classmethod
+    def of(
+        cls, pairs: Mapping[str, object], keys: str, values: str, folded_as: str = ""
+    ) -> "Table":
+        return cls([{keys: key, values: value} for key, value in pairs.items()], folded_as)
 
 
 @dataclass

@@ -125,11 +125,8 @@ def speed_against_accuracy(axes: Axes, rows: Sequence[Mapping[str, Any]]) -> Non
 @_chart
 def bars(axes: Axes, values: Mapping[str, float], x: str, greyed: Sequence[str] = ()) -> None:
     _resize(axes, 6.4, 0.8 + 0.17 * len(values))
-    axes.barh(
-        range(len(values)),
-        list(values.values()),
-        color=["#a0aec0" if name in greyed else _BLUE for name in values],
-    )
+    colours = ["#a0aec0" if name in greyed else _BLUE for name in values]
+    axes.barh(range(len(values)), list(values.values()), color=colours)
     axes.set_yticks(range(len(values)), _short(list(values)))
     axes.set(xlabel=x, ylim=(len(values) - 0.4, -0.6))
 
@@ -156,16 +153,8 @@ def heat_map(
         for column, text in enumerate(texts):
             if text:
                 colour = "white" if shades[row, column] > 0.55 else "black"
-                axes.text(
-                    column,
-                    row,
-                    text,
-                    ha="center",
-                    va="center",
-                    color=colour,
-                    size=9 if is_small else 7,
-                    in_layout=False,
-                )
+                style = {"ha": "center", "va": "center", "color": colour, "in_layout": False}
+                axes.text(column, row, text, None, size=9 if is_small else 7, **style)
 
 
 @_chart

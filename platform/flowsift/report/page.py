@@ -20,9 +20,5 @@ def render(
         finalize=lambda value: value if isinstance(value, Markup) else redact(value),
     )
     template = environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8"))
-    return template.render(
-        title=title,
-        verdict=verdict,
-        warnings=warnings,
-        sections=[section for section in sections if section.blocks],
-    )
+    filled = [section for section in sections if section.blocks]
+    return template.render(title=title, verdict=verdict, warnings=warnings, sections=filled)

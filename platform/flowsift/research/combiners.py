@@ -51,14 +51,8 @@ class SelectionNet:
         selector = create("sam", len(experts))
         assert isinstance(selector, NetworkExpert)
         device = local_device(config.cluster)
-        inputs, opinions, labels = (
-            torch.tensor(array, device=device)
-            for array in (
-                selector.inputs(sessions),
-                _opinions(experts, sessions),
-                split.train.labels,
-            )
-        )
+        arrays = selector.inputs(sessions), _opinions(experts, sessions), split.train.labels
+        inputs, opinions, labels = (torch.tensor(array, device=device) for array in arrays)
         rows = inputs, opinions, labels, torch.tensor(split.is_validation)
         tried = (_train(selector, *rows, size, config) for size in _SIZES)
         _, size, selector.state = min(tried, key=lambda each: each[0])

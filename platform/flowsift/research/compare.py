@@ -176,11 +176,8 @@ def _report(
     found: Audit | None,
 ) -> tuple[list[str], list[Section]]:
     leader = max(rows, key=lambda row: (row["accuracy"], row["model"] == "default"))["model"]
-    subject = (
-        "default"
-        if "default" in results
-        else max(rows, key=lambda row: (row["model"] != REFERENCE, row["accuracy"]))["model"]
-    )
+    ours = max(rows, key=lambda row: (row["model"] != REFERENCE, row["accuracy"]))["model"]
+    subject = "default" if "default" in results else ours
     verdict = [
         f"Of {len(rows)} methods, {leader} is the most accurate.",
         *verdict_lines(rows, subject, rule),

@@ -69,11 +69,9 @@ class EtBert:
         self._tokenizer.enable_padding(length=_LENGTH)
         torch.manual_seed(config.seed)
         self._network = _pretrained(checkpoint[0], len(split.train.classes)).to(self._device)
-        self._fine_tune(
-            self._tokens(split.train.table),
-            torch.tensor(split.train.labels, device=self._device),
-            torch.tensor(split.is_validation, device=self._device),
-        )
+        labels = torch.tensor(split.train.labels, device=self._device)
+        held = torch.tensor(split.is_validation, device=self._device)
+        self._fine_tune(self._tokens(split.train.table), labels, held)
 
     def predict(self, table: pa.Table) -> np.ndarray:
         return self._scores(self._tokens(table)).softmax(1).cpu().numpy()
@@ -90,12 +88,8 @@ class EtBert:
 
     @torch.no_grad()
     def _scores(self, tokens: torch.Tensor) -> torch.Tensor:
-        return torch.cat(
-            [
-                self._network.eval()(rows, attention_mask=rows != 0).logits
-                for rows in tokens.split(_BATCH)
-            ]
-        )
+        network, batches = self._network.eval(), tokens.split(_BATCH)
+        return torch.cat([network(rows, attention_mask=rows != 0).logits for rows in batches])
 
     def _fine_tune(self, tokens: torch.Tensor, labels: torch.Tensor, held: torch.Tensor) -> None:
         optimizer = torch.optim.AdamW(self._network.parameters(), _RATE)
@@ -146,11 +140,8 @@ def _pretrained(file: Path, classes: int) -> Any:
                 "embedding.segment_embedding.weight"
             ].roll(-1, 0)
         network = BertForSequenceClassification(shape)
-        missing = [
-            name
-            for name in network.bert.load_state_dict(weights, strict=False).missing_keys
-            if not name.startswith("pooler")
-        ]
+        lacking = network.bert.load_state_dict(weights, strict=False).missing_keys
+        missing = [name for name in lacking if not name.startswith("pooler")]
     except Exception as error:
         raise InputError(f"{file}: not a BERT checkpoint: {str(error).splitlines()[0]}") from error
     if missing:

@@ -31,11 +31,9 @@ class Candidate:
     @property
     def turn(self) -> int:
         """When it starts. Combiners wait for the networks."""
-        return (
-            _SLOWEST.index(self.name)
-            if self.name in _SLOWEST
-            else len(_SLOWEST) + (self.name in COMBINERS)
-        )
+        if self.name in _SLOWEST:
+            return _SLOWEST.index(self.name)
+        return len(_SLOWEST) + (self.name in COMBINERS)
 
 
 def usual_candidates(
@@ -48,19 +46,13 @@ def usual_candidates(
     paper = load_config(
         "paper", shared | {"mask": config.mask.model_dump(exclude={"random"})}
     ).updated(settings)
-    unpolished = {"elm.polish_steps": 0}
-    configs = {
-        **{
-            name: paper.updated({"ensemble.experts": [name], "ensemble.selector": "glance"})
-            for name in NETWORKS
-        },
-        **dict.fromkeys((*COMBINERS, "paper"), paper),
-        **{
-            f"{name}-elm": config.updated(unpolished | {"elm.swarm.algorithm": name})
-            for name in ("ga", "qpso", "gwo")
-        },
-        "elm": config.updated(unpolished | {"elm.swarm.particles": 1, "elm.swarm.iterations": 0}),
-    }
+    unpolished = config.updated({"elm.polish_steps": 0})
+    configs = dict.fromkeys((*COMBINERS, "paper"), paper)
+    for name in NETWORKS:
+        configs[name] = paper.updated({"ensemble.experts": [name], "ensemble.selector": "glance"})
+    for name in ("ga", "qpso", "gwo"):
+        configs[f"{name}-elm"] = unpolished.updated({"elm.swarm.algorithm": name})
+    configs["elm"] = unpolished.updated({"elm.swarm.particles": 1, "elm.swarm.iterations": 0})
     known = _NAMES.get(config.method or "ensemble", ("xgboost", "default"))
     candidates = []
     for name in dict.fromkeys([*(wanted or known), *([BERT] if bert else [])]):
@@ -100,11 +92,9 @@ def study_candidates(study: str, config: Config, settings: Overrides) -> list[Ca
             f"{study}: a study has `variants`, each a name with its settings, and may have a"
             " `preset`"
         )
-    base = (
-        config.updated(read_yaml(bundled("", preset, ".yaml"))).updated(settings)
-        if preset
-        else config
-    )
+    base = config
+    if preset:
+        base = config.updated(read_yaml(bundled("", preset, ".yaml"))).updated(settings)
     candidates = [
         Candidate(str(name), base.updated(changes or {}, study))
         for name, changes in variants.items()

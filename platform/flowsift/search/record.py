@@ -28,12 +28,8 @@ class SearchRecord:
             trials = [
                 Trial(**redact(json.loads((folder / "trials" / name).read()))) for name in names
             ]
-            return cls(
-                folder,
-                manifest["id"],
-                Space(**redact(manifest["space"])),
-                {trial.number: trial for trial in trials},
-            )
+            space = Space(**redact(manifest["space"]))
+            return cls(folder, manifest["id"], space, {trial.number: trial for trial in trials})
 
     @classmethod
     def resume_or_start(
@@ -48,11 +44,8 @@ class SearchRecord:
         as_written = read_manifest(folder, "search")
         stored = redact(as_written)
         with damage_reported(folder, "search"):
-            changed = [
-                f"the {part} has changed"
-                for part in ("data", "space")
-                if stored[part] != described[part]
-            ]
+            parts = [part for part in ("data", "space") if stored[part] != described[part]]
+            changed = [f"the {part} has changed" for part in parts]
             changed += [
                 f"{name} was {value!r}"
                 for name, value in stored["settings"].items()

@@ -20,11 +20,8 @@ def search_charts(record: SearchRecord) -> dict[str, Chart]:
     space, trials = record.space, record.complete()
     scores = [trial.validation[space.objective] for trial in trials]
     title = f"Validation {space.objective.replace('_', ' ')}"
-    records = [
-        place
-        for place, trial in enumerate(trials)
-        if record.score(trial) >= max(map(record.score, trials[: place + 1]))
-    ]
+    gains = np.array([record.score(trial) for trial in trials])
+    records = np.flatnonzero(gains == np.maximum.accumulate(gains)).tolist()
     speeds = [trial.us_per_row for trial in trials]
     front = [trials.index(trial) for trial in record.pareto()]
     figures = {
@@ -75,42 +72,24 @@ def search_charts(record: SearchRecord) -> dict[str, Chart]:
 
 
 def search_section(record: SearchRecord, chosen: Trial, figures: dict[str, Chart]) -> Section:
-    keys = list(record.space.parameters)
-    rows = [
-        (
-            trial.number,
-            trial.error or trial.state,
-            *(_cell(trial.validation.get(name)) for name in ("loss", "accuracy")),
-            _cell(trial.us_per_row),
-            *(_cell(trial.settings[key]) for key in keys),
-        )
+    keys, default = record.space.parameters, record.trials.get(0, chosen).settings
+    trials = [
+        {"Trial": trial.number, "State": trial.error or trial.state}
+        | {name.title(): _cell(trial.validation.get(name)) for name in ("loss", "accuracy")}
+        | {"µs a row": _cell(trial.us_per_row)}
+        | {key: _cell(trial.settings[key]) for key in keys}
         for _, trial in sorted(record.trials.items())
     ]
+    settings = [
+        {"Setting": key, "Chosen": _cell(chosen.settings[key]), "Default": _cell(default[key])}
+        for key in keys
+    ]
+    text = (
+        f"Of {len(trials)} trials, number {chosen.number} was trained. Trial 0 has the default"
+        " settings. Only this model saw the test rows."
+    )
     return Section(
-        "Search",
-        [
-            (
-                f"Of {len(rows)} trials, number {chosen.number} was trained. Trial 0 has the"
-                " default settings. Only this model saw the test rows."
-            ),
-            Table(
-                ("Setting", "Chosen", "Default"),
-                [
-                    (
-                        key,
-                        _cell(chosen.settings[key]),
-                        _cell(record.trials.get(0, chosen).settings[key]),
-                    )
-                    for key in keys
-                ],
-            ),
-            *figures.values(),
-            Table(
-                ("Trial", "State", "Loss", "Accuracy", "µs a row", *map(_short, keys)),
-                rows,
-                "Every trial",
-            ),
-        ],
+        "Search", [text, Table(settings), *figures.values(), Table(trials, "Every trial")]
     )
 
 

@@ -101,14 +101,8 @@ class Space(Settings):
 
     def grid(self) -> list[dict[str, Any]]:
         choices = (values.choices or [] for values in self.parameters.values())
-        return (
-            [
-                dict(zip(self.parameters, point, strict=True))
-                for point in itertools.product(*choices)
-            ]
-            if self.sampler == "grid"
-            else []
-        )
+        points = itertools.product(*choices) if self.sampler == "grid" else ()
+        return [dict(zip(self.parameters, point, strict=True)) for point in points]
 
     def defaults(self, config: Config, n_classes: int) -> dict[str, Any]:
         """The value that each parameter has when it is left alone."""

@@ -45,8 +45,6 @@ def tell(study: optuna.Study, record: SearchRecord, trial: Trial) -> None:
 
 
 def objectives(record: SearchRecord, trial: Trial) -> list[float]:
-    return (
-        [record.score(trial), trial.us_per_row or 0][: 1 + record.space.speed]
-        if trial.state == "complete"
-        else []
-    )
+    if trial.state != "complete":
+        return []
+    return [record.score(trial), trial.us_per_row or 0][: 1 + record.space.speed]

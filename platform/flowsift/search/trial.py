@@ -87,11 +87,9 @@ class TrialRunner:
 
         try:
             config = self.configured(settings | {"elm.refit": False})  # it changes no score
-            split, cache = (
-                (self.split, self.cache)
-                if config.reads_like(self.config)
-                else (self.reload(config), FitCache())
-            )
+            split, cache = self.split, self.cache
+            if not config.reads_like(self.config):
+                split, cache = self.reload(config), FitCache()
             model = fit_model(split, config, replace(runtime, hooks=Hooks(on_step), cache=cache))
             trial.validation, rows = model.training["validation"], split.train.table[:1024]
             # The least of a few timings, since other trials share the machine.

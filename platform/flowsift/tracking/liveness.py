@@ -17,11 +17,8 @@ def process_identity(pid: int) -> str:
     try:
         space = os.readlink("/proc/self/ns/pid") if sys.platform == "linux" else ""
         process = psutil.Process(pid)
-        return (
-            ""
-            if process.status() == psutil.STATUS_ZOMBIE
-            else f"{socket.gethostname()}{space} {pid} {process.create_time():.0f}"
-        )
+        identity = f"{socket.gethostname()}{space} {pid} {process.create_time():.0f}"
+        return "" if process.status() == psutil.STATUS_ZOMBIE else identity
     except (psutil.Error, OSError):
         return ""
 

@@ -31,11 +31,8 @@ def current_source(uri: str) -> str:
             return str(store.get_model_version_by_alias(*reference.rsplit("@", 1)).source)
         name, _, version = reference.partition("/")
         if version in ("", "latest"):
-            version = max(
-                (each.version for each in store.get_registered_model(name).latest_versions),
-                key=int,
-                default="1",
-            )
+            latest = store.get_registered_model(name).latest_versions
+            version = max((each.version for each in latest), key=int, default="1")
         return str(store.get_model_version(name, version).source)
 
 

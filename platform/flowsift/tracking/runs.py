@@ -155,12 +155,8 @@ class Run:
         if self.id:
             with self.failures.tolerated(_TRACKING), store_errors_named():
                 # Not `set_terminated`, which prints links on standard output for a server.
-                client()._tracking_client.store.update_run_info(
-                    self.id,
-                    import_mlflow().entities.RunStatus.from_string(status),
-                    int(ended * 1000),
-                    None,
-                )
+                store, code = client()._tracking_client.store, import_mlflow().entities.RunStatus
+                store.update_run_info(self.id, code.from_string(status), int(ended * 1000), None)
 
 
 @contextmanager

@@ -105,9 +105,5 @@ def _stream(
     def summary() -> dict[str, Any]:
         return {"packets": tally.packets, "skipped_packets": dict(tally.skipped)}
 
-    return RowStream(
-        prefetched(tables()) if all(file.kind for file in files) else tables(),
-        columns,
-        summary,
-        files,
-    )
+    are_files = all(file.kind for file in files)
+    return RowStream(prefetched(tables()) if are_files else tables(), columns, summary, files)

@@ -22,10 +22,6 @@ def fetch(model: PathLike) -> PackedModel:
     return fetch_model(str(model)) if is_tracked(model) else PackedModel.read(Location.of(model))
 
 
-def open_model(model: PathLike, settings: Overrides = ()) -> Model:
-    return fetch(model).unpack(Location.of(model), settings)
-
-
 def open_model_for(
     command: Command, model: PathLike, settings: Overrides, files: list[SourceFile]
 ) -> Model:

@@ -34,11 +34,8 @@ def prepare(
     """Read, refine and label the sources into a data set. Run again, it skips finished files."""
     chosen, folder = load_config(config, settings, method=method), Location.of(output)
     check_output(folder)
-    files = [
-        file
-        for file in find_labelled_files(sources, has_rules=bool(chosen.data.labels))
-        if not f"{file.location.path}/".startswith(f"{folder.path}/")
-    ]
+    found = find_labelled_files(sources, has_rules=bool(chosen.data.labels))
+    files = [file for file in found if not f"{file.location.path}/".startswith(f"{folder.path}/")]
     if not files:
         raise InputError(f"{folder}: the output cannot hold its own sources")
     chosen = checked_config(chosen, settings, "prepare", files)

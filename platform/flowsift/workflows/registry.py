@@ -22,11 +22,8 @@ def register(model: PathLike, name: str, *, alias: str | None = None) -> dict[st
     if not holds_model(run_id, packed):  # it was trained against another store
         run_id = store_model(name, packed)
     version = register_run(run_id, name, alias)
-    return {
-        "name": name,
-        "version": version,
-        "uri": f"models:/{name}@{alias}" if alias else f"models:/{name}/{version}",
-    }
+    uri = f"models:/{name}@{alias}" if alias else f"models:/{name}/{version}"
+    return {"name": name, "version": version, "uri": uri}
 
 
 def ui(

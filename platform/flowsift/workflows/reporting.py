@@ -26,12 +26,10 @@ def retest_notes(scorings: int) -> list[str]:
 
 
 def data_parameters(data: TrainingData, split: Split, sources: Sources) -> dict[str, Any]:
-    described = {
-        "fingerprint": data.rows.fingerprint(),
-        "rows": len(data.rows),
-        "classes": len(data.rows.classes),
-    }
-    return {f"data.{name}": value for name, value in described.items()} | {
+    return {
+        "data.fingerprint": data.rows.fingerprint(),
+        "data.rows": len(data.rows),
+        "data.classes": len(data.rows.classes),
         "data.sources": describe(sources),
         "split.rule": split.rule,
     }

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from flowsift.compute.arrow import to_numpy
-from flowsift.config import Config, ConfigSource, Overrides, load_config
+from flowsift.config import Config, ConfigSource, Overrides, flatten, load_config
 from flowsift.data.sources import Sources
 from flowsift.data.splits import Split, grouping_of, split_around
 from flowsift.errors import InputError, redact
@@ -69,12 +69,8 @@ def tune(
         _MOST_TRIALS if seconds is not None else resumed if choose is not None else _USUAL_TRIALS
     )
     wanted = min(trials or len(fixed), len(fixed)) if searched.sampler == "grid" else wanted
-    numbers = list(
-        itertools.islice(
-            (number for number in itertools.count() if number not in record.trials),
-            max(wanted - resumed, 0),
-        )
-    )
+    unused = (number for number in itertools.count() if number not in record.trials)
+    numbers = list(itertools.islice(unused, max(wanted - resumed, 0)))
     reload = functools.partial(_reloaded, sources, test, split)
     choices = {
         name: [defaults[name], *(each.choices or ())] for name, each in searched.parameters.items()
@@ -85,12 +81,7 @@ def tune(
 
     # A run's metrics are its model's, so once it has any, the search goes on in a new run.
     with start_run(folder.base_name, key=record.id, resume_if=lambda metrics: not metrics) as run:
-        run.log_parameters(
-            {
-                f"search.{name}": value
-                for name, value in searched.model_dump(exclude={"parameters"}).items()
-            }
-        )
+        run.log_parameters(flatten(searched.model_dump(exclude={"parameters"}), "search."))
         run.log_parameters(
             {name: value for name, value in parameters.items() if name not in searched.parameters}
             | {"data.fingerprint": data.rows.fingerprint()}
@@ -186,14 +177,8 @@ def _log_trial(parent: Run, record: SearchRecord, parameters: dict[str, Any], tr
             parameters | trial.settings | {"trial": trial.number, "state": trial.state}
         )
         for step, metrics in enumerate(trial.steps):
-            run.log_metrics(
-                {
-                    f"curve_{name}": value
-                    for name, value in metrics.items()
-                    if not name.startswith("share/")
-                },
-                step,
-            )
+            curves = {name: each for name, each in metrics.items() if not name.startswith("share/")}
+            run.log_metrics(flatten(curves, "curve_"), step)
         scores = {
             f"validation_{name}": trial.validation.get(name, math.nan)
             for name in ("loss", "accuracy", "macro_f1")

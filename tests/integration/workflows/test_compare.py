@@ -65,9 +65,9 @@ def test_every_session_method_runs_on_the_same_rows(ray, tmp_path):
 
 
 def test_flow_methods_over_repeated_folds_and_a_report_in_which_labels_stay_text(ray, tmp_path):
-    pd.read_csv(SAMPLE / "flows.csv.xz")[::3].replace("port-scan", MARKUP).to_csv(
-        tmp_path / "t.csv", index=False
-    )
+    flows = pd.read_csv(SAMPLE / "flows.csv.xz")[::3].replace("port-scan", MARKUP)
+    flows.iloc[::40, -1] = MARKUP  # wrong labels, so that the folds' scores differ
+    flows.to_csv(tmp_path / "t.csv", index=False)
     table = flowsift.compare(
         tmp_path / "t.csv", tmp_path, folds=2, repeats=2, settings=QUICK_ELM
     ).set_index("model")
@@ -97,7 +97,7 @@ def test_flow_methods_over_repeated_folds_and_a_report_in_which_labels_stay_text
     half = corrected_t(network, 2)[0]
     assert half > 0 and table["interval"]["mlp"][0] == pytest.approx(network.mean() - half)
     assert table["p_value"]["mlp"] == pytest.approx(corrected_t(network - trees, 2)[1])
-    assert table["accuracy"]["default"] > 0.95 and "2 × 2" in table.attrs["split"]
+    assert table["accuracy"]["default"] > 0.9 and "2 × 2" in table.attrs["split"]
     with open_browser() as browser:
         page, requests = browser.new_page(), []
         page.on("request", lambda request: requests.append(request.url))

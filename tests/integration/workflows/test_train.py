@@ -256,7 +256,9 @@ def test_a_killed_swarm_resumes_in_its_run_and_ends_as_on_one_worker(tmp_path):
 
 def test_two_commands_can_create_the_store_at_once(tmp_path):
     fresh = os.environ | {"FLOWSIFT_HOME": str(tmp_path / "home")}
-    script = "from flowsift import tracking\nwith tracking.start_run('x') as run: assert run.id"
+    script = (
+        "from flowsift.tracking.runs import start_run\nwith start_run('x') as run: assert run.id"
+    )
     assert [
         each.wait()
         for each in [subprocess.Popen([sys.executable, "-c", script], env=fresh) for _ in range(2)]

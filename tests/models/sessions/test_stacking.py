@@ -13,7 +13,7 @@ def blended():
 
 
 @pytest.mark.parametrize(
-    ("named", "views", "accord"),
+    ("named", "views", "agreement"),
     [
         ([1, 1, 1], EVERY_VIEW, Agreement.UNANIMOUS),
         ([0, 1, 1], EVERY_VIEW, Agreement.SPLIT),

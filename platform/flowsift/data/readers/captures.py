@@ -37,11 +37,8 @@ def read_capture(
     if config.reads != "flows":
         tables = capture_sessions(source, config, tally, later_parts, views=True)
         return map(Rows, tables)
-    dialect = (
-        dialect_named(config.data.dialect)
-        if config.data.dialect
-        else expected or DIALECTS["corrected"]
-    )
+    usual = expected or DIALECTS["corrected"]
+    dialect = dialect_named(config.data.dialect) if config.data.dialect else usual
     if config.data.allow_other_meter and dialect.meter not in ("corrected", "original"):
         dialect = DIALECTS["corrected"]
     return (

@@ -76,17 +76,11 @@ def _in_schema(
             dialect = layout.dialect(
                 defaultdict(lambda: np.zeros(0), columns).__getitem__, expected
             )
-        table = {
-            "file": repeated(file, len(faults)),
-            "row": to_arrow(np.arange(done + 1, done + len(faults) + 1)),
-            **{
-                dialect.meaning(name): to_arrow(column)
-                if isinstance(column, np.ndarray)
-                else column
-                for name, column in columns.items()
-            },
-            "dropped": pick(FAULTS, faults),
-        }
+        table = {"file": repeated(file, len(faults))}
+        table["row"] = to_arrow(np.arange(done + 1, done + len(faults) + 1))
+        for name, each in columns.items():
+            table[dialect.meaning(name)] = to_arrow(each) if isinstance(each, np.ndarray) else each
+        table["dropped"] = pick(FAULTS, faults)
         done += len(faults)
         yield Rows(pa.table(table), dialect)
     if not done:
@@ -95,11 +89,8 @@ def _in_schema(
 
 def _mark_totals(columns: dict[str, Any], faults: np.ndarray) -> None:
     """The word stands near the row's start, in its label, or last, where pandas keeps an index."""
-    names = [
-        name
-        for name, column in columns.items()
-        if not isinstance(column, np.ndarray) and column.type == pa.string()
-    ]
+    arrow = {name: each for name, each in columns.items() if not isinstance(each, np.ndarray)}
+    names = [name for name, column in arrow.items() if column.type == pa.string()]
     for name in {*names[:2], *names[-1:], "label"}.intersection(names):
         is_total = to_numpy(pc.is_in(columns[name], value_set=_total_words(name == "label")))
         # A word that many rows hold is one of the column's values.
@@ -190,11 +181,8 @@ def _text_blocks(source: Input, config: DataConfig) -> tuple[Layout, Iterator[_B
     sample = list(itertools.islice(text.cells(first), _SAMPLE_ROWS))
     is_numeric = []
     for place in range(len(text.header)):
-        cells = [
-            row[place]
-            for row in sample
-            if place < len(row) and row[place].casefold() not in MISSING
-        ]
+        present = (row[place] for row in sample if place < len(row))
+        cells = [cell for cell in present if cell.casefold() not in MISSING]
         is_numeric.append(
             2 * sum(bool(LOOKS_NUMERIC.fullmatch(cell)) for cell in cells) >= len(cells)
         )

@@ -52,12 +52,8 @@ class Scorer:
         # One by one, a particle's score cannot depend on which others came with it.
         together = 1 if self.device.type == "cpu" else len(particles)
         batches = torch.tensor(particles, device=self.device).split(together)
-        return (
-            torch.cat([self.score_together(batch) for batch in batches])
-            .nan_to_num(torch.inf)
-            .cpu()
-            .numpy()
-        )
+        fitness = torch.cat([self.score_together(batch) for batch in batches])
+        return fitness.nan_to_num(torch.inf).cpu().numpy()
 
     def score_together(self, particles: Tensor) -> Tensor:
         first, second = self._unpack(particles)
@@ -92,11 +88,8 @@ class Scorer:
         return first, second
 
     def _tiles(self, particles: int, start: int, stop: int) -> list[slice]:
-        size = (
-            _CPU_TILE
-            if self.device.type == "cpu"
-            else max(_GPU_VALUES // (particles * self.objective.hidden), 1)
-        )
+        on_gpu = max(_GPU_VALUES // (particles * self.objective.hidden), 1)
+        size = _CPU_TILE if self.device.type == "cpu" else on_gpu
         return [slice(at, min(at + size, stop)) for at in range(start, stop, size)]
 
     def _hidden(self, first: Tensor, tile: slice) -> Tensor:

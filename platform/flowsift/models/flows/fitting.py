@@ -104,12 +104,8 @@ def _swarm(
     )
     rows = balanced_sample(labels, config.swarm.rows, np.random.default_rng(seed))
     weights = whole.weights[rows] * sample_weights(labels, rows)
-    sample = replace(
-        whole,
-        inputs=inputs[rows],
-        targets=whole.targets[rows],
-        weights=(weights / weights.mean()).astype(np.float32),
-    )
+    weights = (weights / weights.mean()).astype(np.float32)
+    sample = replace(whole, inputs=inputs[rows], targets=whole.targets[rows], weights=weights)
     score = runtime.scorer(sample) if runtime.scorer else Scorer(sample, runtime.device)
     with runtime.progress("Swarming", config.swarm.iterations + 1, "fitness") as hooks:
         particle, curve = search(sample, score, config.swarm, seed, hooks)

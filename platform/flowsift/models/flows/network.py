@@ -36,14 +36,8 @@ def identity_scaling(features: int) -> np.ndarray:
 def scale(features: np.ndarray, scaling: np.ndarray, logarithm: bool) -> np.ndarray:
     """Scaled features. Infinities become the range's ends, and missing values 0."""
     scaled = np.empty(features.shape, np.float32)
-    _scale(
-        np.require(features, np.float32, ["C", "W"]),
-        0,
-        features.shape[1],
-        scaling,
-        logarithm,
-        scaled,
-    )
+    features = np.require(features, np.float32, ["C", "W"])
+    _scale(features, 0, features.shape[1], scaling, logarithm, scaled)
     return scaled
 
 

@@ -55,15 +55,8 @@ class FlowNovelty:
         distances = np.empty(len(labels), np.float32)
         bounds = self.starts.clip(0, len(self.examples))
         rows, sums = np.ascontiguousarray(scaled.T), np.empty(_BLOCK, np.float32)
-        _nearest(
-            rows,
-            self.examples,
-            bounds[labels],
-            bounds[labels + 1],
-            self.threshold[0],
-            sums,
-            distances,
-        )
+        starts, stops = bounds[labels], bounds[labels + 1]
+        _nearest(rows, self.examples, starts, stops, self.threshold[0], sums, distances)
         return distances
 
 

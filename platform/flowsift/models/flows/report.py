@@ -34,13 +34,8 @@ def features_section(selection: SelectionRecord) -> Section:
         list(selection["removed"]),
     )
     section.blocks.append(Chart("The highest Fisher scores. Grey columns were removed.", chart))
-    section.blocks.append(
-        Table(
-            ("Column", "Why"),
-            list((selection["removed"] | selection["left_out"]).items()),
-            "Columns not used",
-        )
-    )
+    unused = selection["removed"] | selection["left_out"]
+    section.blocks.append(Table.of(unused, "Column", "Why", "Columns not used"))
     return section
 
 
@@ -63,11 +58,10 @@ def detection_section(probabilities: np.ndarray, truth: np.ndarray, benign: int)
     hits = detected[1:] * is_attack.sum()
     misses = false_alarms[1:] * (~is_attack).sum()
     least = 1 / (~is_attack).sum()
-    rates = [
-        (percent(rate), percent(detected[false_alarms <= rate].max()))
-        for rate in _FALSE_ALARM_RATES
-        if rate >= least
-    ]
+    limits = [rate for rate in _FALSE_ALARM_RATES if rate >= least]
+    rates = {percent(rate): percent(detected[false_alarms <= rate].max()) for rate in limits}
+    roc = {"": (false_alarms[1:].clip(least / 2), detected[1:])}
+    precision = {"": (detected[1:], hits / (hits + misses))}
     section.blocks += [
         (
             f"As labelled, the model has a sensitivity of {flagged[is_attack].mean():.2%} and"
@@ -75,19 +69,8 @@ def detection_section(probabilities: np.ndarray, truth: np.ndarray, benign: int)
             f" is {auc(false_alarms, detected):.5f}. To make a false-alarm rate the model's"
             " threshold, train with elm.false_alarms."
         ),
-        Table(("False alarms at most", "Attacks detected"), rates),
-        Chart(
-            "ROC curve.",
-            charts.lines(
-                {"": (false_alarms[1:].clip(least / 2), detected[1:])},
-                "False-alarm rate",
-                "Detection rate",
-                log="x",
-            ),
-        ),
-        Chart(
-            "Precision against recall.",
-            charts.lines({"": (detected[1:], hits / (hits + misses))}, "Recall", "Precision"),
-        ),
+        Table.of(rates, "False alarms at most", "Attacks detected"),
+        Chart("ROC curve.", charts.lines(roc, "False-alarm rate", "Detection rate", log="x")),
+        Chart("Precision against recall.", charts.lines(precision, "Recall", "Precision")),
     ]
     return section

@@ -94,12 +94,8 @@ class Ensemble:
         if not self.state["cut_payloads"][0]:
             # Bytes cut by a snap length are strange to experts that saw whole ones. They are
             # still the best there is when no expert can do without them.
-            has_other = any(
-                is_trained and member.reads == "sizes"
-                for member, is_trained in zip(
-                    self.members.values(), self.state["trained"], strict=True
-                )
-            )
+            views = np.array([member.reads for member in self.members.values()])
+            has_other = "sizes" in views[self.state["trained"]]
             payload &= is_whole(sessions) | (not has_other)
         return payload + 2 * (sessions.sizes[:, 0] != 0) + 4 * (sessions.names[:, 0] != 0)
 
@@ -118,9 +114,12 @@ class Ensemble:
 
     def choose(self, sessions: Sessions) -> np.ndarray:
         """Each row's route, or -1 if none can judge it."""
+        preferences = self.preferences(sessions)
+        return np.where(preferences.max(axis=1) > -np.inf, preferences.argmax(axis=1), -1)
+
+    def preferences(self, sessions: Sessions) -> np.ndarray:
         is_open = self.open_routes(self.view_sets(sessions))
-        preference = np.where(is_open, self.selector.scores(sessions), -np.inf)
-        return np.where(is_open.any(axis=1), preference.argmax(axis=1), -1)
+        return np.where(is_open, self.selector.scores(sessions), -np.inf)
 
     def answer(self, sessions: Sessions, chosen: np.ndarray) -> np.ndarray:
         """Probabilities from each row's route. A member runs once, on the rows that need it."""

@@ -60,11 +60,7 @@ def occlusions(ensemble: Ensemble, session: Sessions, label: int) -> list[Occlus
 
 
 def explain_choices(ensemble: Ensemble, sessions: Sessions, chosen: np.ndarray) -> list[str]:
-    scores = np.where(
-        ensemble.open_routes(ensemble.view_sets(sessions)),
-        ensemble.selector.scores(sessions),
-        -np.inf,
-    )
+    scores = ensemble.preferences(sessions)
     votes = (
         ensemble.selector.votes(sessions) if isinstance(ensemble.selector, LinearSelector) else None
     )

@@ -48,14 +48,8 @@ _OPENINGS = {
 def fields(payload: bytes) -> list[Field]:
     """Start, end and name of parts that cover the payload."""
     named = _tls(payload) if re.match(rb"[\x14-\x17]\x03", payload) else _lines(payload)
-    protocol = next(
-        (
-            f"{name} "
-            for opening, name in _OPENINGS.items()
-            if re.match(opening, payload, re.DOTALL)
-        ),
-        "",
-    )
+    known = (name for opening, name in _OPENINGS.items() if re.match(opening, payload, re.DOTALL))
+    protocol = next((f"{name} " for name in known), "")
     parts, at = [], 0
     for start, end, name in [*named, (len(payload), len(payload), "")]:
         start, end = min(max(start, at), len(payload)), min(end, len(payload))
@@ -97,10 +91,5 @@ def _lines(data: bytes) -> Iterator[Field]:
     ):
         text = line[0].replace(b"\0", b"_").decode().strip()
         header = re.match(r"[\w-]+(?=:)", text)
-        yield (
-            line.start(),
-            line.end(),
-            f"HTTP {header[0]} header"
-            if is_http and header
-            else f"{'HTTP line' if is_http else 'text'} '{text[:40]}'",
-        )
+        quoted = f"{'HTTP line' if is_http else 'text'} '{text[:40]}'"
+        yield *line.span(), f"HTTP {header[0]} header" if is_http and header else quoted

@@ -48,13 +48,8 @@ def fit_ensemble(
             networks[str(number)] = member
         else:
             calibrate(ensemble, number, scores, labels, view_sets)
-    logs = np.stack(
-        [
-            route_scores(ensemble, np.full(len(labels), route), scores, view_sets)
-            for route in range(len(ensemble.routes))
-        ],
-        axis=1,
-    )
+    choices = [np.full(len(labels), route) for route in range(len(ensemble.routes))]
+    logs = np.stack([route_scores(ensemble, each, scores, view_sets) for each in choices], axis=1)
     costs = ensemble.able_members() * [member.cost_us for member in ensemble.members.values()]
     problem = Problem(
         config,

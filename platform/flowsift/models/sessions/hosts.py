@@ -38,8 +38,10 @@ class HostVerdicts(StreamState):
         self._limit, self._waiting, self._files = limit, list[pa.Table](), set[str]()
 
     def push(self, labelled: pa.Table) -> list[pa.Table]:
+        if not len(labelled):
+            return []
         files = set(factorize(labelled["file"])[0])
-        final = self.close() if files and self._files.isdisjoint(files) else []
+        final = self.close() if self._files.isdisjoint(files) else []
         self._waiting.append(labelled)
         self._files |= files
         return final

@@ -27,17 +27,16 @@ def coverage(ensemble: Ensemble, mask: MaskConfig, test: LabelledRows) -> list[T
         ensemble.answer(sessions, np.full(len(truth), route)).argmax(axis=1) == truth
         for route in range(len(names))
     ]
-    rows = [
-        (
-            name,
-            percent(own.mean()),
-            percent(right[route].mean()),
-            percent(right[route, own].mean() if own.any() else None),
-        )
-        for route, name in enumerate(names)
-        for own in [chosen == route]
-    ]
     is_chosen = chosen == np.arange(len(names))[:, None]
+    rows = [
+        {
+            "Expert": name,
+            "Share of test rows": percent(own.mean()),
+            "Accuracy on all rows": percent(is_right.mean()),
+            "Accuracy on its own": percent(is_right[own].mean() if own.any() else None),
+        }
+        for name, own, is_right in zip(names, is_chosen, right, strict=True)
+    ]
     everyone = np.vstack([right, (right & is_chosen).any(axis=0)])
     shades = np.vstack([np.where(is_chosen, 1, 0.45), np.ones(len(truth))]) * everyone
     shades = shades[:, np.lexsort((*~everyone[::-1], chosen))]
@@ -46,9 +45,5 @@ def coverage(ensemble: Ensemble, mask: MaskConfig, test: LabelledRows) -> list[T
         "Coverage: a column for each test row. Colour is a right answer, dark where that expert was"
         " the one chosen."
     )
-    return [
-        Table(
-            ("Expert", "Share of test rows", "Accuracy on all rows", "Accuracy on its own"), rows
-        ),
-        Chart(caption, charts.heat_map(shades, None, [*names, "ensemble"], [], axis, "")),
-    ]
+    drawing = charts.heat_map(shades, None, [*names, "ensemble"], [], axis, "")
+    return [Table(rows), Chart(caption, drawing)]

@@ -105,12 +105,8 @@ class Trainer:
         totals = torch.zeros(3 + len(self.problem.routes), device=self.device)
         for rows in np.array_split(order, -(-len(order) // self.problem.config.batch_size)):
             totals += self.step(rows, number, random) * len(rows)
-        names = [
-            "loss_ce",
-            "loss_sb",
-            "loss_sf",
-            *(f"share/{route}" for route in self.problem.routes),
-        ]
+        shares = [f"share/{route}" for route in self.problem.routes]
+        names = ["loss_ce", "loss_sb", "loss_sf", *shares]
         return dict(zip(names, (totals / len(order)).tolist(), strict=True))
 
     def step(self, batch_rows: np.ndarray, epoch: int, random: np.random.Generator) -> Tensor:
