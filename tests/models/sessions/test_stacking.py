@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 
 from flowsift.config import EnsembleConfig
+from flowsift.data.sessions.views import Sessions
+from flowsift.models.runtime import FitCache
 from flowsift.models.sessions.ensemble import Agreement, Ensemble
-from flowsift.models.sessions.stacking import calibrate_agreement, route_scores
+from flowsift.models.sessions.stacking import calibrate_agreement, fit_members, route_scores
 
 EVERY_VIEW, SIZES_ALONE = 7, 2
 
@@ -46,3 +48,12 @@ def test_confidence_follows_agreement_and_no_label_changes():
     assert (after.argmax(axis=1) == before.argmax(axis=1)).all()
     assert after.max(axis=1)[~is_split] == pytest.approx(0.98, abs=0.01)
     assert after.max(axis=1)[is_split] == pytest.approx(0.5, abs=0.04)
+
+
+def test_the_selector_s_scores_come_from_experts_that_did_not_see_the_row():
+    random, sessions = np.random.default_rng(0), Sessions.made_up(300)
+    sessions.sizes[:], labels = random.integers(1, 400, (300, 30)), random.integers(2, size=300)
+    ensemble = Ensemble(EnsembleConfig(experts=["sizes"]), 2)
+    (scores,) = fit_members(ensemble, sessions, labels, np.arange(300), 0, FitCache())
+    assert (ensemble.members["sizes"].scores(sessions).argmax(axis=1) == labels).mean() > 0.9
+    assert (scores.argmax(axis=1) == labels).mean() < 0.65

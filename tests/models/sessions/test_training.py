@@ -90,3 +90,17 @@ def test_sam_scores_as_it_trains_even_after_its_weights_change():
             torch.testing.assert_close(network.eval()(rows), trained, rtol=1e-4, atol=1e-4)
         trained.sum().backward()
         optimizer.step()
+
+
+def test_freezing_makes_the_selector_keep_its_choices(sample_sessions):
+    def instability(weight):
+        problem = problem_for(
+            sample_sessions,
+            *("ensemble.experts=[sizes, sizes]", "ensemble.cost_weight=0", "ensemble.sb_weight=0"),
+            *("ensemble.selector_rate=0.05", "ensemble.epochs=40", "ensemble.patience=40"),
+            f"ensemble.sf_weight={weight}",
+        )
+        problem.fixed_losses[:] = 0  # so that nothing else prefers either expert
+        return np.mean([epoch["loss_sf"] for epoch in run_here(problem).metadata["epochs"][-10:]])
+
+    assert instability(10) < 0.9 * instability(0)
