@@ -10,6 +10,7 @@ import torch
 
 import flowsift
 from common import DATA, FLOWSIFT, SCRATCH, fastest, peer_python, report, run_parts, whole_command
+from flowsift.compute.torch_threads import one_thread
 from flowsift.config import load_config
 from flowsift.data.flows.features import feature_matrix
 from flowsift.evaluation.peer import fit_xgboost
@@ -17,7 +18,6 @@ from flowsift.evaluation.scoring import classify_table, score_model, score_peer
 from flowsift.execution.connection import connected
 from flowsift.io.storage import Location
 from flowsift.models.flows.fitness import Objective, Scorer
-from flowsift.models.flows.threads import one_thread
 from flowsift.models.kinds import fit_model
 from flowsift.models.runtime import Runtime
 from flowsift.models.store import load_model

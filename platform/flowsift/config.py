@@ -111,11 +111,17 @@ class SplitConfig(Settings):
 
 class EnsembleConfig(Settings):
     experts: list[str] = setting(
-        ["sizes+name", "ngrams+sizes+name", "trees", "ngrams+sizes+name+trees"],
-        "Registered experts. `a+b` blends experts that fit themselves.",
+        [
+            "sizes+name",
+            "ngrams+sizes+name",
+            "trees",
+            "ngrams+sizes+name+trees",
+            "ngrams+sizes+name+sequence",
+        ],
+        "Registered experts, the quickest first. `a+b` blends them.",
         min_length=1,
     )
-    selector: str = setting("glance", "The network that chooses an expert.")
+    selector: str = setting("cascade", "The network that chooses an expert.")
     options: dict[str, dict[str, Any]] = setting({}, "Each expert's own settings, by its name.")
     sb_weight: float = setting(0.02, "Weight of the selection balance loss.", ge=0)
     sb_unit: Literal["shares", "counts"] = setting(
@@ -136,6 +142,7 @@ class EnsembleConfig(Settings):
     batch_size: int = setting(128, "Rows in a step, over all workers.", ge=1)
     learning_rate: float = setting(0.001, "Adam's step size for experts that are networks.", gt=0)
     selector_rate: float = setting(0.02, "Adam's step size for the selector.", gt=0)
+    context: bool = setting(True, "Let the same client's earlier sessions weigh in.")
     unknown_by: Literal["session", "host"] = setting(
         "session", "Flag each session alone, or all of a client's together if classes are devices."
     )

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from flowsift.capture.packets import PacketCounts
 from flowsift.data.readers.captures import read_capture
-from flowsift.data.readers.tables import read_arrow
+from flowsift.data.readers.files import read_frame
 from flowsift.inference.classifier import Classifier
 from flowsift.io.inputs import Input
 from flowsift.io.storage import Location
@@ -23,9 +23,9 @@ class _Pyfunc:
     def predict(self, rows: pd.DataFrame, params: Any = None) -> pd.DataFrame:
         """`classify`'s rows, for a table of flows or for a column `capture` of captures' bytes."""
         config, dialect = self.model.config, self.model.schema.dialect
-        if config.reads == "flows":
+        if config.reads == "flows" or "sizes" in rows:
             table = pa.Table.from_pandas(rows, preserve_index=False)
-            batches = read_arrow("input", table, config.data, dialect)
+            batches = read_frame("input", table, config, dialect)
         else:
             batches = (
                 batch

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from flowsift.capture import segments as kept
-from flowsift.capture.connections import SESSION, track
+from flowsift.capture.connections import CLOSE_LINGER, SESSION, track
 from flowsift.capture.directions import Directions
 from flowsift.capture.endpoints import community_ids, endpoint_columns, oriented
 from flowsift.capture.hello import HELLO, alpn_text, ja4, read_opening, read_rdp_datagram
@@ -16,7 +16,7 @@ from flowsift.capture.packets import BATCH_PACKETS, Batch, PacketCounts
 from flowsift.capture.quic_ids import ID_REACH, QuicNames
 from flowsift.capture.record import SECOND, TCP
 from flowsift.capture.table import Tracker
-from flowsift.compute.arrow import factorize, pick, to_arrow, to_texts
+from flowsift.compute.arrow import factorize, pick, repeated, to_arrow, to_texts
 from flowsift.compute.kernels import Record, kernel
 from flowsift.config import CaptureConfig
 from flowsift.io.inputs import Input
@@ -148,6 +148,14 @@ class _SessionTracker(Tracker[pa.Table]):
             ].tolist()
         ]
 
+    def _report_times(self, slots: np.ndarray) -> np.ndarray:
+        """When a live reader reports each session, and when the reader of a file does."""
+        last, timed_out = self.records["last"][slots], self.remembered_until(slots)
+        is_closed = self.records["reset"][slots] | self.records["fin"][slots].all(axis=1)
+        silent = np.where(timed_out > self.last_time, np.inf, timed_out)
+        closed = np.c_[last, np.minimum(last + CLOSE_LINGER, timed_out)]
+        return np.where(is_closed[:, None], closed, silent[:, None]) / SECOND
+
     def _read_views(self, slots: np.ndarray) -> dict[str, pa.Array]:
         views: Any = (
             np.zeros((len(slots), kept.PAYLOAD_BYTES), np.uint8),
@@ -158,7 +166,11 @@ class _SessionTracker(Tracker[pa.Table]):
         )
         _read_views(slots, self.records, self._store, views)
         columns = {name: to_arrow(view) for name, view in zip(VIEW_COLUMNS, views, strict=True)}
-        return columns | {"macs": to_arrow(self.records["macs"][slots])}  # for the masks
+        return columns | {
+            "macs": to_arrow(self.records["macs"][slots]),  # for the masks
+            "recording": repeated(self.recording, len(slots)),
+            "reported": to_arrow(self._report_times(slots)),
+        }
 
 
 def hello_columns(hellos: np.ndarray) -> dict[str, pa.Array]:

@@ -56,6 +56,7 @@ class Tracker(ABC, Generic[Report]):
         self._buckets = np.zeros(1 << 12, np.int32)
         self._seed = secrets.randbits(63)  # so that no capture can aim at one bucket
         self._ended_early = 0
+        self.last_time = NEVER  # of the capture, once it has ended
         self.serial = 0  # packets so far
         self._files: list[str] = []
         self._first_serials: list[int] = []
@@ -76,6 +77,10 @@ class Tracker(ABC, Generic[Report]):
 
     def has_room(self) -> bool:
         return bool(self.capacity - self.spare[0] + self.spare[1] >= BATCH_PACKETS)
+
+    @property
+    def recording(self) -> str:
+        return self._files[0]
 
     def files(self, serials: np.ndarray) -> pa.Array:
         """The file that holds each of these packets."""
@@ -110,10 +115,11 @@ class Tracker(ABC, Generic[Report]):
                 continue
             yield from self._end(np.flatnonzero(due), forget=False)
             unswept, earliest = 0, NEVER
+        self.last_time = latest
         yield from self._end(np.flatnonzero(self.states[: self.spare[0]]), forget=True)
         if self._ended_early:
             tally.warn(
-                self._files[0],
+                self.recording,
                 f"{self._ended_early} quiet conversations were ended early to stay within"
                 " capture.max_open",
             )

@@ -1,5 +1,6 @@
 import flowsift
 from flowsift.cli import options, printing
+from flowsift.report.blocks import context_lines
 
 
 def evaluate(
@@ -22,6 +23,7 @@ def _describe(result: printing.Result) -> list[str]:
             f"{result['rows']:,} rows: accuracy {result['accuracy']:.2%}, macro F1"
             f" {result['macro_f1']:.3f}, {result['us_per_row']:.2f} µs a row"
         ),
+        *context_lines(result["context"]),
         *printing.table(("Class", "Rows", "Precision", "Recall"), classes),
         *printing.counts("Dropped", result["dropped"]),
     ]

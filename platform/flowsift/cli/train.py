@@ -1,5 +1,6 @@
 import flowsift
 from flowsift.cli import options, printing
+from flowsift.report.blocks import context_lines
 
 
 def train(
@@ -29,6 +30,7 @@ def describe(result: printing.Result) -> list[str]:
     run = f"MLflow run {result['run_id']}" if result["run_id"] else "not tracked"
     return [
         *printing.scores({"flowsift": result, "xgboost": result["xgboost"]}),
+        *context_lines(result["context"]),
         *result["retest"],
         *printing.counts("Rows", result["rows"]),
         f"Split: {result['split']}",

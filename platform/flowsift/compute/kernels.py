@@ -83,3 +83,14 @@ def mix(state: Any, value: Any) -> Any:
     """Fold `value` into a 64-bit hash."""
     mixed = (np.uint64(state) ^ np.uint64(value)) * np.uint64(0x9E3779B97F4A7C15)
     return np.int64(mixed ^ (mixed >> np.uint64(29)))
+
+
+@fused_kernel
+def dense(inputs: np.ndarray, weights: np.ndarray, outputs: np.ndarray) -> None:
+    """A layer of a network, for one row. The last row of `weights` is the bias."""
+    for unit in range(len(outputs)):
+        outputs[unit] = weights[len(inputs), unit]
+    for place in range(len(inputs)):
+        value, own = inputs[place], weights[place]
+        for unit in range(len(outputs) if value else 0):
+            outputs[unit] += value * own[unit]

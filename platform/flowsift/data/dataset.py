@@ -87,7 +87,7 @@ def read_labelled(
         if file.kind != "dataset":
             numbers = np.arange(done, done + len(table))
             table = with_column(table, "row_id", _row_ids(id_prefix + _id_name(file), numbers))
-            is_captured = np.full(len(table), file.kind == "capture")
+            is_captured = np.full(len(table), file.kind == "capture" or _has_captures(rows))
             table = with_column(table, "from_capture", to_arrow(is_captured))
         elif id_prefix:
             table = with_column(table, "row_id", _row_ids(id_prefix, to_numpy(table["row_id"])))
@@ -153,3 +153,7 @@ def _usable(table: pa.Table, counts: RowCounts) -> pa.Table:
                 counts.lost.setdefault(name, Counter())[reason] += count
     table = with_column(table, "label", pick(names, name_of))
     return table if is_usable.all() else table.filter(to_arrow(is_usable[pair_of]))
+
+
+def _has_captures(rows: Rows) -> bool:
+    return rows.kind == "sessions" and "capture" in rows.table.column_names

@@ -59,7 +59,16 @@ class SessionSchema(Schema):
             )
 
     def identity(self, table: pa.Table) -> dict[str, pa.ChunkedArray]:
-        hidden = {*VIEW_COLUMNS, "macs", "dropped", "label", "row_id", "from_capture"}
+        hidden = {
+            *VIEW_COLUMNS,
+            "macs",
+            "recording",
+            "reported",
+            "dropped",
+            "label",
+            "row_id",
+            "from_capture",
+        }
         return {name: table[name] for name in table.column_names if name not in hidden}
 
     def content_hashes(self, table: pa.Table) -> np.ndarray:

@@ -12,7 +12,8 @@ from flowsift.data.counts import RowCounts
 from flowsift.data.flows.columns import name_for
 from flowsift.data.groups import Grouping, by_file, hold_out
 from flowsift.data.labelled_rows import LabelledRows
-from flowsift.data.labels.times import start_times
+from flowsift.data.sessions.clients import capture_numbers
+from flowsift.data.times import start_times
 from flowsift.errors import InputError, suggestion
 
 REPEAT, SAME_AS_TEST = "repeat of another row", "identical to a test row"
@@ -53,9 +54,7 @@ def grouping_of(data: LabelledRows, by: str) -> Grouping:
     if by == "random" or (by == "auto" and not captured):
         return Grouping(contents, "at random")
     if by == "auto":
-        return by_file(
-            data.labels, factorize(data.table["file"])[1].astype(np.int64), contents, data.classes
-        )
+        return by_file(data.labels, capture_numbers(data.table), contents, data.classes)
     if by == "time":
         times = start_times(data.table, "split.by=time")
         return Grouping(contents, "by time, the latest of each class held out", times)

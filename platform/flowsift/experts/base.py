@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -32,6 +32,10 @@ class Expert(ABC):
         """Microseconds a row on one core. A fixed figure, so that a seed gives one model."""
         return 5.0
 
+    def is_worth_fitting(self, sessions: Sessions) -> bool:
+        """If not, it sits out wherever other experts can do without it."""
+        return True
+
     @abstractmethod
     def scores(self, sessions: Sessions) -> np.ndarray:
         """Logits, rows × classes, as float32. A row's scores do not depend on the other rows."""
@@ -44,13 +48,17 @@ class FittedExpert(Expert):
     def fit(self, sessions: Sessions, labels: np.ndarray, seed: int) -> State:
         """Learn from class indices, of which some may be absent, and return the state."""
 
-    def is_worth_fitting(self) -> bool:
-        """If not, it sits out wherever other experts can do without it."""
-        return True
-
     def for_fold(self) -> Self:
         """An untrained copy, to be fitted on part of the rows and then thrown away."""
         return type(self)(self.n_classes, self.options)
+
+
+class Schedule(NamedTuple):
+    """AdamW's step size rises to `rate`, and falls to nothing over so many epochs."""
+
+    epochs: int
+    rate: float
+    decay: float
 
 
 class NetworkExpert(Expert):
@@ -58,6 +66,11 @@ class NetworkExpert(Expert):
 
     rows_at_once: ClassVar[int] = 64
     device = "cpu"
+
+    @property
+    def schedule(self) -> "Schedule | None":
+        """With one, it learns from every row at its own pace, and can join a blend."""
+        return None
 
     @abstractmethod
     def inputs(self, sessions: Sessions) -> np.ndarray:

@@ -73,3 +73,42 @@ class ByteEncoder(nn.Module):
 class ScaleBytes(nn.Module):
     def forward(self, rows: Tensor) -> Tensor:
         return rows / 255
+
+
+class PacketConvolution(nn.Module):
+    """Embeds each packet's tokens, convolves over three packets, and pools. Token 0 is padding."""
+
+    def __init__(
+        self,
+        vocabulary: int,
+        width: int,
+        channels: int,
+        hidden: int,
+        classes: int,
+        *,
+        exact_tokens: tuple[int, ...],
+    ) -> None:
+        super().__init__()
+        self.embedding = nn.EmbeddingBag(vocabulary, width, mode="sum")
+        nn.init.normal_(self.embedding.weight, std=0.1)
+        self.convolution = nn.Linear(3 * width, channels)
+        self.hidden, self.output = nn.Linear(2 * channels, hidden), nn.Linear(hidden, classes)
+        self.drops = nn.ModuleList(RowDropout(rate) for rate in (0.3, 0.3, 0.1, 0.1))
+        self.exact_tokens = list(exact_tokens)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        weights = self.drops[0](torch.ones(tokens.shape, device=tokens.device))
+        # An update of an app moves the client's exact sizes, so those are dropped twice as often.
+        exact, is_sent = weights[..., self.exact_tokens], tokens[..., :1] % 2 == 0
+        weights[..., self.exact_tokens] = torch.where(is_sent, self.drops[1](exact), exact)
+        is_packet = tokens[..., 0] > 0
+        rows, places = is_packet.nonzero(as_tuple=True)
+        own = self.embedding(tokens[rows, places].long(), per_sample_weights=weights[rows, places])
+        follows = (places > 0)[:, None]
+        around = own.roll(1, 0) * follows, own, (own * follows).roll(-1, 0)
+        values, counts = self.convolution(torch.cat(around, 1)).relu().float(), is_packet.sum(1)
+        highest = torch.segment_reduce(values, "max", lengths=counts, unsafe=True, initial=0)
+        total = torch.zeros_like(highest).index_add(0, rows, values)
+        pooled = torch.cat([highest, total / counts.clamp(min=1)[:, None].sqrt()], 1)
+        pooled = self.drops[2](functional.layer_norm(pooled, pooled.shape[1:]))
+        return self.output(self.drops[3](self.hidden(pooled).relu()))

@@ -17,8 +17,10 @@ FEATURE_NAMES = (
     "the kinds of byte that it opens with",
     "how many payload bytes it has",
     "how many packets it has",
+    "how sure the first expert is",
 )
-_BUCKETS = 4096
+_OWN_FEATURES = 6  # those that need no expert
+_BUCKETS, _DOUBT_STEPS = 4096, 12
 
 
 @register("glance")
@@ -26,8 +28,12 @@ class LinearSelector(NetworkExpert):
     reads = "nothing"
     cost_us = 0.1
 
-    def inputs(self, sessions: Sessions) -> np.ndarray:
-        buckets = np.empty((len(sessions), len(FEATURE_NAMES)), np.int64)
+    @property
+    def buckets(self) -> int:
+        return _BUCKETS
+
+    def inputs(self, sessions: Sessions, doubt: np.ndarray | None = None) -> np.ndarray:
+        buckets = np.empty((len(sessions), _OWN_FEATURES), np.int64)
         views = sessions.payload, sessions.length, sessions.sizes, sessions.names, sessions.protocol
         _describe(*views, buckets)
         return buckets
@@ -36,15 +42,30 @@ class LinearSelector(NetworkExpert):
         from torch import nn, zeros
 
         return nn.EmbeddingBag.from_pretrained(
-            zeros(_BUCKETS, self.n_classes), freeze=False, mode="sum"
+            zeros(self.buckets, self.n_classes), freeze=False, mode="sum"
         )
 
     def scores(self, sessions: Sessions) -> np.ndarray:
         return self.votes(sessions).sum(axis=0)  # without torch, which takes a second to import
 
-    def votes(self, sessions: Sessions) -> np.ndarray:
+    def votes(self, sessions: Sessions, doubt: np.ndarray | None = None) -> np.ndarray:
         """What each feature adds to the scores: buckets × rows × outputs."""
-        return self.state["weight"].take(self.inputs(sessions).T, axis=0)
+        return self.state["weight"].take(self.inputs(sessions, doubt).T, axis=0)
+
+
+@register("cascade")
+class CascadeSelector(LinearSelector):
+    """It also sees how sure the first expert is, so that easy rows need no other."""
+
+    def inputs(self, sessions: Sessions, doubt: np.ndarray | None = None) -> np.ndarray:
+        """`doubt` is 1 less that expert's highest probability."""
+        halvings = -np.log2(np.ones(len(sessions)) if doubt is None else doubt.clip(1e-9))
+        steps = np.minimum(halvings, _DOUBT_STEPS - 1).astype(np.int64)
+        return np.c_[super().inputs(sessions), _BUCKETS + steps]
+
+    @property
+    def buckets(self) -> int:
+        return _BUCKETS + _DOUBT_STEPS
 
 
 @kernel
@@ -72,5 +93,5 @@ def _describe(
             np.int64(2 * np.log2(1 + lengths[row])),
             np.int64(np.log2(1 + packets)),
         )
-        for feature in range(len(FEATURE_NAMES)):
+        for feature in range(_OWN_FEATURES):
             buckets[row, feature] = mix(mix(1, feature), values[feature]) >> 32 & _BUCKETS - 1

@@ -23,6 +23,8 @@ _BUILT_IN = {
     "sizes": "sizes",
     "name": "server_name",
     "trees": "trees",
+    "sequence": "sequence",
+    "cascade": "linear_selector",
     "glance": "linear_selector",
 }
 _registered: dict[str, type[Expert]] = {}

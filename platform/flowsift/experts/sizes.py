@@ -10,7 +10,7 @@ from flowsift.experts import Sessions, register
 from flowsift.experts.bag import BagExpert, Tokens, token, token_buffers
 
 _STEPS = (1, 8, 64)  # each size is rounded to each of these
-_PLACED_BURSTS, _PLACED_GAPS = 10, 5
+_PLACED_BURSTS, _PLACED_GAPS, _CHAINED_BURSTS = 10, 5, 4
 _MOST_SIZES = 2 * len(_STEPS) * SIZED_PACKETS
 _MOST_SHAPES = 2 * _PLACED_BURSTS + SIZED_PACKETS + _PLACED_GAPS + 2
 _COPIES, _JITTER_BYTES = 2, 16
@@ -19,6 +19,13 @@ _COPIES, _JITTER_BYTES = 2, 16
 def size_tokens(sessions: Sessions, *, shape: bool = False) -> Tokens:
     tokens = token_buffers(len(sessions), _MOST_SIZES + shape * _MOST_SHAPES)
     _tokenize(sessions.sizes, sessions.gaps, shape, *tokens)
+    return tokens
+
+
+def opening_tokens(sessions: Sessions, *, server_alone: bool) -> Tokens:
+    """One for the first burst, one for the first two, and so on."""
+    tokens = token_buffers(len(sessions), _CHAINED_BURSTS)
+    _chain(sessions.sizes, server_alone, *tokens)
     return tokens
 
 
@@ -99,4 +106,22 @@ def _tokenize(
         if shape and packets:
             tokens[at], tokens[at + 1] = token(13, bursts), token(14, packets // 3)
             at += 2
+        starts[row + 1] = at
+
+
+@kernel
+def _chain(sizes: np.ndarray, server_alone: bool, tokens: np.ndarray, starts: np.ndarray) -> None:
+    at = 0
+    for row in range(len(sizes)):
+        burst, state = 0, 1
+        for place in range(SIZED_PACKETS):
+            size = wide(sizes[row, place])
+            if size == 0 or at - starts[row] == _CHAINED_BURSTS:
+                break
+            burst += size
+            if place + 1 == SIZED_PACKETS or size * sizes[row, place + 1] <= 0:
+                if burst < 0 or not server_alone:
+                    state = mix(state, burst)
+                    tokens[at], at = token(19 + server_alone, state), at + 1
+                burst = 0
         starts[row + 1] = at

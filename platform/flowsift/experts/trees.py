@@ -16,7 +16,7 @@ _HISTOGRAM, _SIZES = PAYLOAD_BYTES, PAYLOAD_BYTES + 256
 _GAPS, _SUMMARY = _SIZES + SIZED_PACKETS, _SIZES + 2 * SIZED_PACKETS
 _WIDTH = _SUMMARY + 6
 _LARGEST = 32766
-_FEWEST_USEFUL_ROUNDS = 20
+_FEWEST_USEFUL_ROUNDS, _MANY_ROWS = 20, 20_000
 _BLOCK = 256  # rows that meet a split together, in vector instructions
 
 
@@ -44,7 +44,9 @@ class Trees(FittedExpert):
     def _rounds(self) -> int:
         return min(self.options.rounds, max(self.options.max_trees // self.n_classes, 1))
 
-    def is_worth_fitting(self) -> bool:
+    def is_worth_fitting(self, sessions: Sessions) -> bool:
+        if len(sessions) >= _MANY_ROWS and not sessions.length.any():
+            return False  # on so many rows of sizes alone, they take minutes and add little
         return self._rounds >= min(self.options.rounds, _FEWEST_USEFUL_ROUNDS)
 
     def fit(self, sessions: Sessions, labels: np.ndarray, seed: int) -> State:

@@ -27,6 +27,7 @@ class Batch:
     reasons: list[str]
     reason_of: np.ndarray  # 0 for the rows in `inputs`
     one_way: np.ndarray | None = None  # the rows of which only one direction was captured
+    usable: pa.Table | None = None  # the rows in `inputs`
 
 
 class Classifier:
@@ -60,11 +61,14 @@ class Classifier:
         carried = {name: table[name] for name in self._carried if name in table.column_names}
         columns = model.schema.identity(table) | carried
         one_way = None if rows.one_way is None else to_numpy(rows.one_way)
-        return Batch(columns, model.inputs(usable), reasons, reason_of, one_way)
+        return Batch(columns, model.inputs(usable), reasons, reason_of, one_way, usable)
 
     def finish(self, batch: Batch, prediction: Prediction) -> list[pa.Table]:
         """The rows that are final, each with its label or the reason that it has none."""
         model, usable, reason_of = self._model, batch.reason_of == 0, batch.reason_of.copy()
+
+        if batch.usable is not None:
+            prediction = self._state.revise(batch.usable, prediction)
 
         def spread(values: np.ndarray, otherwise: int) -> np.ndarray:
             if len(values) == len(usable):

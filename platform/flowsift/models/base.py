@@ -27,6 +27,10 @@ class StreamState:
 
     reads_strangeness = False
 
+    def revise(self, rows: pa.Table, prediction: Prediction) -> Prediction:
+        """The prediction for these rows, in the light of earlier ones."""
+        return prediction
+
     def push(self, labelled: pa.Table) -> list[pa.Table]:
         """The rows that are final, now that these have come."""
         return [labelled]

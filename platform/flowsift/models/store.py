@@ -22,6 +22,7 @@ _ADJUSTABLE = (
     "capture.tcp_timeout_s",
     "capture.udp_timeout_s",
     "mask.server_name",
+    "ensemble.context",
     "ensemble.unknown_by",
 )
 # These describe the training files, not the model.

@@ -30,3 +30,11 @@ class Section:
 
 def percent(share: float | None) -> str:
     return "–" if share is None else f"{share:.2%}"
+
+
+def context_lines(scores: Mapping[str, float] | None) -> list[str]:
+    line = (
+        "With each session alone it is {alone:.2%} right, with its neighbours as recorded"
+        " {as_recorded:.2%}, and with three captures mixed on one client {mixed:.2%}."
+    )
+    return [line.format(**scores)] if scores else []

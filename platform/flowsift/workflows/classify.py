@@ -10,8 +10,7 @@ from flowsift.compute.threads import prefetched
 from flowsift.config import Overrides
 from flowsift.data.flows.dialects import IDENTIFIERS
 from flowsift.data.readers.captures import SESSION_COLUMNS
-from flowsift.data.readers.files import read_file
-from flowsift.data.readers.tables import read_arrow
+from flowsift.data.readers.files import read_file, read_frame
 from flowsift.data.rows import Rows
 from flowsift.data.schemas import NUMERIC_IDENTIFIERS, FlowSchema
 from flowsift.data.sources import Sources, find_files
@@ -61,7 +60,7 @@ def stream_labels(
         batches = prefetched(batches) if all(file.kind for file in files) else batches
     else:
         table = pa.Table.from_pandas(inputs, preserve_index=False)
-        batches = read_arrow("DataFrame", table, config.data, dialect)
+        batches = read_frame("DataFrame", table, config, dialect)
     is_mixed = len(files) > 1 or any(file.kind == "dataset" for file in files)
     classifier = Classifier(loaded, explain=explain, carried=FlowSchema.volume_columns)
     tables = _summed_up(classifier.classify(until_interrupted(batches)), summary)

@@ -12,6 +12,7 @@ from flowsift.data.dataset import Dataset, check_rules
 from flowsift.data.drift import Drift
 from flowsift.data.rows import Rows, with_column
 from flowsift.data.sources import Sources, describe, find_files
+from flowsift.evaluation.context_scores import ContextScores
 from flowsift.evaluation.running_scores import RunningScores
 from flowsift.inference.classifier import Classifier
 from flowsift.io.storage import PathLike
@@ -29,9 +30,11 @@ def evaluate(model: PathLike, sources: Sources, *, settings: Overrides = ()) -> 
     background = Background(loaded.training["background"], loaded.config.data.background)
     drift, scores = Drift(loaded.training["profile"]), RunningScores(loaded)
     classifier, seconds = Classifier(loaded, carried=["truth"]), 0.0
+    context = ContextScores(loaded)
     loaded.warm_up()
     for table in _joined(loaded, dataset.batches()):
         if len(table := background.treat_table(table, dataset.counts)):
+            context.add(table)
             drift.add(loaded.schema.drift_features(table))
             rows = Rows(with_column(table, "truth", table["label"]), loaded.schema.dialect)
             started = time.perf_counter()
@@ -44,6 +47,7 @@ def evaluate(model: PathLike, sources: Sources, *, settings: Overrides = ()) -> 
     result = scores.result()
     return result | {
         "us_per_row": 1e6 * seconds / max(result["rows"], 1),
+        "context": context.result(),
         "drift": drift.summary(),
         "dropped": dict(dataset.counts.dropped),
     }

@@ -5,8 +5,9 @@ import logging
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from flowsift.config import METHODS, Config, Overrides, RowKind, as_mapping, flatten
+from flowsift.config import METHODS, Config, Overrides, as_mapping, flatten
 from flowsift.config_scope import Command, check_scope, scope_of, why_idle
+from flowsift.data.readers.files import kind_of_rows
 from flowsift.data.readers.shards import StoredDataset
 from flowsift.data.sources import SourceFile
 from flowsift.errors import InputError
@@ -29,10 +30,7 @@ def checked_config(
     Each of `settings` must act. A file of settings may also serve other commands and sources.
     """
     first, given, chosen = files[0], as_mapping(settings), config
-    if first.kind and (first.kind != "capture" or not config.method):
-        kind: RowKind = "flows" if first.kind == "table" else "sessions"
-        if first.kind == "dataset":
-            kind = StoredDataset.open(first.location).kind
+    if kind := kind_of_rows(first, config):
         chosen = config.for_rows(kind, first.location.name)
     kinds = {file.kind for file in (*files, *test_files)}
     defaults = flatten(Config().model_dump())

@@ -15,6 +15,7 @@ from flowsift.data.sources import Sources
 from flowsift.data.splits import Split
 from flowsift.errors import InputError
 from flowsift.evaluation.audit import Audit
+from flowsift.evaluation.context_scores import ContextScores
 from flowsift.evaluation.peer import fit_xgboost, xgboost_caveats
 from flowsift.evaluation.report_sections import classes_section, score_table_section, verdict_lines
 from flowsift.evaluation.score_table import REFERENCE, score_table
@@ -26,7 +27,7 @@ from flowsift.io.storage import Location, PathLike
 from flowsift.models.base import Model
 from flowsift.models.kinds import check_model_settings, fit_model
 from flowsift.models.store import PackedModel
-from flowsift.report.blocks import Section
+from flowsift.report.blocks import Section, context_lines
 from flowsift.report.page import render
 from flowsift.tracking.runs import Run, flat_parameters, start_run
 from flowsift.workflows.reporting import (
@@ -132,7 +133,7 @@ def _fit_and_store(job: Job, run: Run) -> Trained:
         model.training |= {
             "run_id": run.id,
             "fingerprint": job.data.rows.fingerprint(),
-            "test": dict.fromkeys(("accuracy", "macro_f1", "us_per_row")),
+            "test": dict.fromkeys(("accuracy", "macro_f1", "us_per_row", "context")),
             "test_set": job.test_set,
             "test_scorings": _earlier_scorings(job) + 1 if job.test_set else 0,
             "background": job.data.background.servers,
@@ -149,7 +150,8 @@ def _score(job: Job, trained: Trained, test: LabelledRows, run: Run) -> Scored |
     record["test_scorings"] = max(record["test_scorings"], tracked + 1)
     with run.failures.tolerated("Testing"):
         scored = score_model(trained.model, test, trained.seconds)
-        record["test"] = scored.summary()
+        (context := ContextScores(trained.model)).add(test.table)
+        record["test"] = scored.summary() | {"context": context.result()}
     with run.failures.tolerated("Adding the scores to the model"):
         write_manifest(job.folder, "model", trained.packed.manifest)
     return scored
@@ -214,7 +216,10 @@ def _score_sections(
         ], []
     rows = score_table({_OURS: [ours]} | ({REFERENCE: [peer]} if peer else {}))
     classes = classes_section(_OURS, ours.confusion(), ours.classes)
-    return verdict_lines(rows, _OURS, job.split.rule), [score_table_section(rows), classes]
+    verdict = verdict_lines(rows, _OURS, job.split.rule) + context_lines(
+        model.training["test"]["context"]
+    )
+    return verdict, [score_table_section(rows), classes]
 
 
 def _earlier_scorings(job: Job) -> int:

@@ -1,7 +1,7 @@
 import pyarrow as pa
 
 import flowsift
-from flowsift.models.sessions.hosts import HostVerdicts
+from flowsift.models.sessions.streams import HostVerdicts
 
 
 def table(file, *rows):

@@ -84,14 +84,18 @@ def is_measurement(name: str) -> bool:
     return name in FEATURES or not _MEASURING_WORDS.isdisjoint(_words(name))
 
 
-def lay_out(
-    file: str, header: list[str], is_numeric: list[bool], label_column: str | None
-) -> Layout:
+def find_label(file: str, header: list[str], label_column: str | None) -> int | None:
     squashed = [squash(column) for column in header]
     if label_column and squash(label_column) not in squashed:
         raise InputError(f"{file}: no column '{label_column}'. {suggestion(label_column, header)}")
     wanted = [squash(label_column)] if label_column else _LABELS
-    label = next((squashed.index(name) for name in wanted if name in squashed), None)
+    return next((squashed.index(name) for name in wanted if name in squashed), None)
+
+
+def lay_out(
+    file: str, header: list[str], is_numeric: list[bool], label_column: str | None
+) -> Layout:
+    squashed, label = list(map(squash, header)), find_label(file, header, label_column)
     names: list[str] = []
     for place, column in enumerate(header):
         name = "label" if place == label else name_for(column)

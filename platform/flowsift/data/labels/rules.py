@@ -22,8 +22,8 @@ from flowsift.compute.arrow import factorize, pick
 from flowsift.config import CONFIGS, bundled
 from flowsift.data.flows.dialects import HEADINGS, squash
 from flowsift.data.labels.classes import is_garbled, label_key
-from flowsift.data.labels.times import start_times
 from flowsift.data.readers.delimited import read_delimited
+from flowsift.data.times import start_times
 from flowsift.errors import InputError, LimitError, suggestion
 from flowsift.io.inputs import open_input
 from flowsift.io.storage import Location

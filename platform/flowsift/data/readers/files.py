@@ -2,14 +2,17 @@
 
 from collections.abc import Iterator
 
+import pyarrow as pa
+
 from flowsift.capture.containers import is_capture
 from flowsift.capture.packets import PacketCounts
-from flowsift.config import Config
+from flowsift.config import Config, RowKind
 from flowsift.data.flows.dialects import Dialect
 from flowsift.data.readers.captures import read_capture
 from flowsift.data.readers.payload_rows import read_payload_rows
+from flowsift.data.readers.sequences import holds_sequences, read_sequences, sequence_rows
 from flowsift.data.readers.shards import StoredDataset
-from flowsift.data.readers.tables import read_table
+from flowsift.data.readers.tables import read_arrow, read_table
 from flowsift.data.rows import Rows
 from flowsift.data.sources import SourceFile
 from flowsift.io.inputs import open_input
@@ -23,8 +26,32 @@ def read_file(
     elif file.kind == "dataset":
         yield from StoredDataset.open(file.location).read(config)
     else:
+        kind = kind_of_rows(file, config)
         with open_input(file.location) as source:
-            if file.kind == "table" or (file.kind is None and not is_capture(source.head())):
-                yield from read_table(source, config.data, expected)
-            else:
+            if file.kind == "capture" or (file.kind is None and is_capture(source.head())):
                 yield from read_capture(source, config, expected, tally, file.later_parts)
+            elif kind == "sessions":
+                yield from read_sequences(source, config.data)
+            else:
+                yield from read_table(source, config.data, expected)
+
+
+def read_frame(
+    name: str, table: pa.Table, config: Config, expected: Dialect | None
+) -> Iterator[Rows]:
+    """A table in memory, as the rows that the method reads."""
+    if config.reads == "sessions":
+        return iter([sequence_rows(name, table, config.data)] if len(table) else [])
+    return read_arrow(name, table, config.data, expected)
+
+
+def kind_of_rows(file: SourceFile, config: Config) -> RowKind | None:
+    """What the file gives. None for a stream, unless the method says."""
+    if file.kind == "dataset":
+        return StoredDataset.open(file.location).kind
+    if file.kind == "table":
+        with open_input(file.location) as source:
+            return "sessions" if config.reads != "flows" and holds_sequences(source) else "flows"
+    if file.kind == "idx":
+        return "sessions"
+    return config.reads or ("sessions" if file.kind else None)

@@ -47,14 +47,17 @@ def payload_table(payload: np.ndarray, length: np.ndarray | None = None) -> pa.T
         length = np.where(
             payload.any(axis=1), PAYLOAD_BYTES - (payload[:, ::-1] != 0).argmax(axis=1), 0
         )
-    hellos = np.zeros(rows, HELLO)
-    _read_names(payload.copy(), length, hellos)
+    names = repeated("", rows)
+    if length.any():
+        hellos = np.zeros(rows, HELLO)
+        _read_names(payload.copy(), length, hellos)
+        names = to_texts(hellos["name"], hellos["name_length"])
     return pa.table(
         {
             "src_ip": repeated("", rows),
             "dst_ip": repeated("", rows),
             "protocol": to_arrow(np.zeros(rows, np.int32)),
-            "server_name": to_texts(hellos["name"], hellos["name_length"]),
+            "server_name": names,
             "payload": to_arrow(payload),
             "payload_length": to_arrow(length.astype(np.int32)),
             "heads": to_arrow(payload[:, : HEAD_PACKETS * HEAD_BYTES]),

@@ -105,27 +105,32 @@ def _total_words(is_label: bool) -> pa.Array:
     return texts([case(word) + end for word in words for case in cases for end in ("", ":")])
 
 
-def _text(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+def as_text(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     column = column.cast(pa.string())
     return pc.utf8_trim_whitespace(column.fill_null("") if column.null_count else column)
 
 
 def _parquet_blocks(source: Input, config: DataConfig) -> tuple[Layout, Iterator[_Block]]:
+    file = open_parquet(source)
+    layout = _typed_layout(source.name, file.schema_arrow, config)
+    batches = parquet_batches(source.name, file, _PARQUET_ROWS)
+    return layout, (_typed_block(source.name, batch, layout) for batch in batches)
+
+
+def open_parquet(source: Input) -> Any:
     import pyarrow.parquet as pq
 
-    def blocks() -> Iterator[_Block]:
-        try:
-            for batch in file.iter_batches(_PARQUET_ROWS):
-                yield _typed_block(source.name, batch, layout)
-        except (pa.ArrowException, OSError) as error:
-            raise InputError(f"{source.name}: damaged Parquet: {error}") from error
-
     try:
-        file = pq.ParquetFile(_seekable(source))
+        return pq.ParquetFile(_seekable(source))
     except (pa.ArrowException, OSError, EOFError, *DECOMPRESSION_ERRORS) as error:
         raise InputError(f"{source.name}: damaged Parquet: {error}") from error
-    layout = _typed_layout(source.name, file.schema_arrow, config)
-    return layout, blocks()
+
+
+def parquet_batches(name: str, file: Any, rows: int) -> Iterator[pa.RecordBatch]:
+    try:
+        yield from file.iter_batches(rows)
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"{name}: damaged Parquet: {error}") from error
 
 
 def _seekable(source: Input) -> Any:
@@ -167,11 +172,13 @@ def _typed_block(file: str, batch: pa.RecordBatch | pa.Table, layout: Layout) ->
                 raise InputError(f"{file}: column '{heading}' holds lists or objects")
             columns[name] = pa.nulls(batch.num_rows)
         elif name not in layout.numeric:
-            columns[name] = _text(column)
+            columns[name] = as_text(column)
         elif _holds_numbers(column.type):
             columns[name] = as_floats(column)
         else:
-            columns[name] = parse_numbers(file, heading, _text(column), faults, decimal_comma=False)
+            columns[name] = parse_numbers(
+                file, heading, as_text(column), faults, decimal_comma=False
+            )
     return columns, faults
 
 
@@ -218,7 +225,7 @@ def _clean_block(text: Delimited, block: str, layout: Layout) -> _Block | None:
     except pa.ArrowInvalid:
         return None
     columns = {
-        name: (as_floats if name in layout.numeric else _text)(table[name]) for name in types
+        name: (as_floats if name in layout.numeric else as_text)(table[name]) for name in types
     }
     blank = np.ones(len(table), bool)
     for name in layout.numeric:

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from flowsift.compute.kernels import fused_kernel
+from flowsift.compute.torch_threads import one_thread
 from flowsift.config import ElmConfig
-from flowsift.models.flows.threads import one_thread
 
 Layers = tuple[np.ndarray, np.ndarray]
 _BATCH, _NOISE_ROWS = 512, 16_384

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from flowsift.compute.torch_threads import one_thread
 from flowsift.config import SelectionConfig
 from flowsift.data.groups import balanced_sample
-from flowsift.models.flows.threads import one_thread
 
 _LAYERS = (64, 32, 16)
 _BATCH, _FIRST_STEPS, _LATER_STEPS = 128, 1000, 300

@@ -12,8 +12,9 @@ from flowsift.compute.probabilities import softmax
 from flowsift.config import EnsembleConfig, MaskConfig
 from flowsift.data.sessions.views import Sessions
 from flowsift.errors import InputError
-from flowsift.experts import Expert, FittedExpert, NetworkExpert, create
+from flowsift.experts import Expert, NetworkExpert, create
 from flowsift.experts.base import State
+from flowsift.experts.linear_selector import CascadeSelector, LinearSelector
 from flowsift.io.checkpoints import prefixed, under
 
 VIEW_SETS = 8
@@ -49,12 +50,20 @@ class Ensemble:
             kinds = [kind.strip() for kind in written.split("+")]
             for kind in kinds:
                 member = create(kind, n_classes, config.options.get(kind))
-                if len(kinds) > 1 and not isinstance(member, FittedExpert):
+                if len(kinds) > 1 and isinstance(member, NetworkExpert) and not member.schedule:
                     raise InputError(
                         f"ensemble.experts: '{kind}' is a network, and cannot be blended"
                     )
                 self.members.setdefault(kind + suffix, member)
             self.routes.append(Route(written + suffix, [kind + suffix for kind in kinds]))
+        networks = [
+            name
+            for route in self.routes
+            for name in route.members
+            if isinstance(self.members[name], NetworkExpert)
+        ]
+        if len(set(networks)) < len(networks):
+            raise InputError("ensemble.experts: a network can be in only one blend")
         for kind, options in config.options.items():
             create(kind, n_classes, options)
         selector = create(config.selector, len(self.routes), config.options.get(config.selector))
@@ -78,7 +87,9 @@ class Ensemble:
 
     @property
     def has_networks(self) -> bool:
-        return any(isinstance(member, NetworkExpert) for member in self.members.values())
+        """Whether any needs torch to predict."""
+        members = self.members.values()
+        return any(isinstance(each, NetworkExpert) and not each.schedule for each in members)
 
     def views(self, table: pa.Table, mask: MaskConfig) -> Sessions:
         format_4 = bool(self.state["format_4_masks"][0])
@@ -109,28 +120,54 @@ class Ensemble:
         return (np.arange(VIEW_SETS)[:, None] & needs == needs) & self.state["trained"]
 
     def open_routes(self, view_sets: np.ndarray) -> np.ndarray:
-        """Rows × routes: those with a member that can judge the row."""
-        return (self.able_members() @ self.membership().T)[view_sets]
+        """Rows × routes: those with a member that can read the row, and no network that cannot."""
+        able, membership = self.able_members(), self.membership()
+        is_network = np.array([isinstance(each, NetworkExpert) for each in self.members.values()])
+        return (able @ membership.T & ~(~able @ (membership & is_network).T))[view_sets]
 
-    def choose(self, sessions: Sessions) -> np.ndarray:
-        """Each row's route, or -1 if none can judge it."""
-        preferences = self.preferences(sessions)
-        return np.where(preferences.max(axis=1) > -np.inf, preferences.argmax(axis=1), -1)
-
-    def preferences(self, sessions: Sessions) -> np.ndarray:
-        is_open = self.open_routes(self.view_sets(sessions))
-        return np.where(is_open, self.selector.scores(sessions), -np.inf)
-
-    def answer(self, sessions: Sessions, chosen: np.ndarray) -> np.ndarray:
-        """Probabilities from each row's route. A member runs once, on the rows that need it."""
-        members = list(self.members.values())
+    def member_scores(self, sessions: Sessions) -> MemberScores:
+        """Runs a member on the rows asked for. Later calls may ask only for some of those."""
+        members, known = list(self.members.values()), dict[int, tuple[np.ndarray, np.ndarray]]()
 
         def scores_of(member: int, rows: np.ndarray) -> np.ndarray:
-            return members[member].scores(
-                sessions if len(rows) == len(sessions) else sessions[rows]
-            )
+            if member not in known:
+                own = sessions if len(rows) == len(sessions) else sessions[rows]
+                known[member] = rows, members[member].scores(own)
+            scored, scores = known[member]
+            return scores if len(rows) == len(scored) else scores[np.searchsorted(scored, rows)]
 
-        return softmax(self.blend(chosen, self.view_sets(sessions), scores_of)[0])
+        return scores_of
+
+    def doubt(self, view_sets: np.ndarray, scores_of: MemberScores) -> np.ndarray | None:
+        """How unsure the first route is of each row, if the selector looks at that."""
+        first = [self.members[name] for name in self.routes[0].members]
+        has_network = any(isinstance(member, NetworkExpert) for member in first)
+        if has_network or len(self.routes) == 1 or not isinstance(self.selector, CascadeSelector):
+            return None
+        logits, agreement = self.blend(np.zeros(len(view_sets), int), view_sets, scores_of)
+        logits /= self.state["certainty"][agreement, None]  # which is fitted after the selector
+        return 1 - 1 / np.exp(logits - logits.max(axis=1, keepdims=True)).sum(axis=1)
+
+    def preferences(self, sessions: Sessions, scores_of: MemberScores) -> np.ndarray:
+        view_sets = self.view_sets(sessions)
+        if isinstance(self.selector, LinearSelector):
+            scores = self.selector.votes(sessions, self.doubt(view_sets, scores_of)).sum(axis=0)
+        else:
+            scores = self.selector.scores(sessions)
+        return np.where(self.open_routes(view_sets), scores, -np.inf)
+
+    def choose(self, sessions: Sessions, scores_of: MemberScores | None = None) -> np.ndarray:
+        """Each row's route, or -1 if none can read it."""
+        preferences = self.preferences(sessions, scores_of or self.member_scores(sessions))
+        return np.where(preferences.max(axis=1) > -np.inf, preferences.argmax(axis=1), -1)
+
+    def answer(
+        self, sessions: Sessions, chosen: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's probabilities and route. A member runs once, on the rows that need it."""
+        scores_of = self.member_scores(sessions)
+        chosen = self.choose(sessions, scores_of) if chosen is None else chosen
+        return softmax(self.blend(chosen, self.view_sets(sessions), scores_of)[0]), chosen
 
     def blend(
         self, chosen: np.ndarray, view_sets: np.ndarray, scores_of: MemberScores
@@ -143,7 +180,9 @@ class Ensemble:
         for member in np.flatnonzero(needed.any(axis=0)).tolist():
             rows = np.flatnonzero(needed[:, member])
             scores = scores_of(member, rows)
-            total[rows] += scales[rows, member, None] * scores
+            total[slice(None) if len(rows) == len(total) else rows] += (
+                scales[rows, member, None] * scores
+            )
             own, earlier = scores.argmax(axis=1), named[rows]
             pair = np.where(earlier == own, Agreement.UNANIMOUS, Agreement.SPLIT)
             agreement[rows] = np.where(
@@ -153,7 +192,7 @@ class Ensemble:
         return total * self.state["certainty"][agreement, None], agreement
 
     def probabilities(self, sessions: Sessions) -> np.ndarray:
-        return self.answer(sessions, self.choose(sessions))
+        return self.answer(sessions)[0]
 
     def arrays(self) -> State:
         flat = dict(self.state)

@@ -7,17 +7,25 @@ import numpy as np
 from flowsift.compute.probabilities import log_odds
 from flowsift.data.sessions.views import Sessions
 from flowsift.experts.linear_selector import FEATURE_NAMES, LinearSelector
+from flowsift.models.prediction import Prediction
 from flowsift.models.sessions.ensemble import Ensemble
 from flowsift.models.sessions.fields import fields
 
 _SHOWN = 3
 
 
-def explain_labels(ensemble: Ensemble, sessions: Sessions, labels: np.ndarray) -> list[str]:
-    texts = []
-    for row, label in enumerate(labels):
+def explain_labels(
+    ensemble: Ensemble, sessions: Sessions, prediction: Prediction, classes: list[str]
+) -> list[str]:
+    texts, alone = [], prediction.probabilities.argmax(axis=1)
+    for row, label in enumerate(prediction.labels):
         parts = occlusions(ensemble, sessions[row : row + 1], label) if label >= 0 else []
-        texts.append("; ".join(f"{part.name} ({part.effect:+.2f})" for part in parts[:_SHOWN]))
+        reasons = [f"{part.name} ({part.effect:+.2f})" for part in parts[:_SHOWN]]
+        if 0 <= label != alone[row]:
+            reasons.insert(
+                0, f"its neighbours decided, and alone it looks like {classes[alone[row]]}"
+            )
+        texts.append("; ".join(reasons))
     return texts
 
 
@@ -60,9 +68,15 @@ def occlusions(ensemble: Ensemble, session: Sessions, label: int) -> list[Occlus
 
 
 def explain_choices(ensemble: Ensemble, sessions: Sessions, chosen: np.ndarray) -> list[str]:
-    scores = ensemble.preferences(sessions)
+    scores_of = ensemble.member_scores(sessions)
+    scores, doubt = (
+        ensemble.preferences(sessions, scores_of),
+        ensemble.doubt(ensemble.view_sets(sessions), scores_of),
+    )
     votes = (
-        ensemble.selector.votes(sessions) if isinstance(ensemble.selector, LinearSelector) else None
+        ensemble.selector.votes(sessions, doubt)
+        if isinstance(ensemble.selector, LinearSelector)
+        else None
     )
     texts = []
     for row, route in enumerate(chosen):

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from flowsift.data.sessions.views import Sessions
 from flowsift.data.splits import Split
 from flowsift.errors import InputError
 from flowsift.experts import NetworkExpert
+from flowsift.experts.linear_selector import LinearSelector
 from flowsift.io.checkpoints import Metrics, under
 from flowsift.models.runtime import Runtime
 from flowsift.models.sessions.ensemble import Ensemble
@@ -25,7 +27,8 @@ from flowsift.models.sessions.training import SELECTOR, Problem, run_here
 class Fitted:
     epochs: list[Metrics]
     shares: dict[str, float]  # of the rows, by expert
-    validation: np.ndarray  # those rows' probabilities, from experts that did not see them
+    held_out: np.ndarray  # the rows that no expert which scored them had seen
+    probabilities: np.ndarray  # of those rows; NaN where no expert can read one
 
 
 def fit_ensemble(
@@ -35,56 +38,82 @@ def fit_ensemble(
     config, labels, is_validation = ensemble.config, split.train.labels, split.is_validation
     scores = fit_members(ensemble, sessions, labels, split.groups, seed, runtime.cache)
     view_sets = ensemble.view_sets(sessions)
-    is_open = ensemble.open_routes(view_sets)
-    usable = np.asarray(is_open.any(axis=1))
+    usable = np.asarray(ensemble.open_routes(view_sets).any(axis=1))
     if not (usable & ~is_validation).any() or not (usable & is_validation).any():
         raise InputError(
             f"the experts ({', '.join(config.experts)}) need views that these sessions lack"
         )
-    networks = {SELECTOR: ensemble.selector}
-    for number, route in enumerate(ensemble.routes):
-        member = ensemble.members[route.members[0]]
-        if isinstance(member, NetworkExpert):
-            networks[str(number)] = member
-        else:
-            calibrate(ensemble, number, scores, labels, view_sets)
-    choices = [np.full(len(labels), route) for route in range(len(ensemble.routes))]
-    logs = np.stack([route_scores(ensemble, each, scores, view_sets) for each in choices], axis=1)
-    costs = ensemble.able_members() * [member.cost_us for member in ensemble.members.values()]
-    problem = Problem(
-        config,
-        seed,
-        [route.name for route in ensemble.routes],
-        networks,
-        {key: network.inputs(sessions) for key, network in networks.items()},
-        labels,
-        fixed_losses=-logs[np.arange(len(labels)), :, labels],
-        fixed_right=logs.argmax(axis=2) == labels[:, None],
-        is_open=is_open,
-        costs=(costs @ ensemble.membership().T)[view_sets].astype(np.float32),
-        train=np.flatnonzero(usable & ~is_validation),
-        validation=np.flatnonzero(usable & is_validation),
-    )
+    networks = _networks(ensemble)
+    for route in range(len(ensemble.routes)):
+        if route not in networks or len(ensemble.routes[route].members) > 1:
+            calibrate(ensemble, route, scores, labels, view_sets)
+    problem = _problem(ensemble, sessions, split, scores, seed)
     run_loop = runtime.run_loop or partial(run_here, device=runtime.device)
-    with runtime.progress("Training the selector", config.epochs, "validation_accuracy") as hooks:
+    with runtime.progress("Training the selector", problem.epochs, "validation_accuracy") as hooks:
         result = run_loop(problem, hooks)
-    for key, network in networks.items():
+    for key, network in problem.networks.items():
         network.state = under(f"{key}.", result.arrays)
 
-    rows = np.flatnonzero(is_validation)
-    chosen = ensemble.choose(sessions[rows])
-    for key in networks.keys() - {SELECTOR}:
+    chosen = ensemble.choose(sessions, lambda member, rows: scores[member, rows])
+    for route, member in networks.items():
         # A network is calibrated on the rows that it will be given.
-        own = rows[chosen == int(key)]
-        place = list(ensemble.members).index(ensemble.routes[int(key)].name)
-        if len(own):
-            scores[place, own] = networks[key].scores(sessions[own])
-        calibrate(ensemble, int(key), scores[:, own], labels[own], view_sets[own])
+        own = np.flatnonzero(is_validation & (chosen == route))
+        scores[member, own] = problem.networks[str(route)].scores(sessions[own])
+        calibrate(ensemble, route, scores[:, own], labels[own], view_sets[own])
+    rows = np.flatnonzero(is_validation | (not networks))
+    scores, labels, routed = scores[:, rows], labels[rows], usable[rows]
     if any(len(route.members) > 1 for route in ensemble.routes):
-        routed = ensemble.choose(sessions[usable])
-        calibrate_agreement(ensemble, routed, scores[:, usable], labels[usable], view_sets[usable])
-    final = route_scores(ensemble, chosen, scores[:, rows], view_sets[rows])
-    final[~usable[rows]] = np.nan
-    sample = ensemble.choose(sessions[:: len(labels) // 5000 + 1])
-    shares = {route.name: float((sample == n).mean()) for n, route in enumerate(ensemble.routes)}
-    return Fitted(result.metadata["epochs"], shares, np.exp(final))
+        own = rows[routed]
+        calibrate_agreement(
+            ensemble, chosen[own], scores[:, routed], labels[routed], view_sets[own]
+        )
+    final = route_scores(ensemble, chosen[rows], scores, view_sets[rows])
+    final[~routed] = np.nan
+    shares = {route.name: float((chosen == n).mean()) for n, route in enumerate(ensemble.routes)}
+    return Fitted(result.metadata["epochs"], shares, rows, np.exp(final))
+
+
+def _networks(ensemble: Ensemble) -> dict[int, int]:
+    """The network of each route that has one to train, both by their numbers."""
+    is_network = [isinstance(member, NetworkExpert) for member in ensemble.members.values()]
+    routes, members = np.nonzero(ensemble.membership() & is_network & ensemble.state["trained"])
+    return dict(zip(routes.tolist(), members.tolist(), strict=True))
+
+
+def _problem(
+    ensemble: Ensemble, sessions: Sessions, split: Split, scores: np.ndarray, seed: int
+) -> Problem:
+    labels, view_sets = split.train.labels, ensemble.view_sets(sessions)
+    members: list[Any] = list(ensemble.members.values())
+    networks = {str(route): members[member] for route, member in _networks(ensemble).items()}
+    inputs = {key: network.inputs(sessions) for key, network in networks.items()}
+    selector, doubt = ensemble.selector, ensemble.doubt(view_sets, lambda m, rows: scores[m, rows])
+    inputs[SELECTOR] = (
+        selector.inputs(sessions, doubt)
+        if isinstance(selector, LinearSelector)
+        else selector.inputs(sessions)
+    )
+    losses, right, blended = [], [], {}
+    for number, route in enumerate(ensemble.routes):
+        logs = route_scores(ensemble, np.full(len(labels), number), scores, view_sets)
+        losses.append(-logs[np.arange(len(labels)), labels])
+        right.append(logs.argmax(axis=1) == labels)
+        if str(number) in networks and len(route.members) > 1:
+            blended[str(number)] = logs
+    is_open = ensemble.open_routes(view_sets)
+    costs = ensemble.able_members() * [member.cost_us for member in members]
+    return Problem(
+        ensemble.config,
+        seed,
+        [route.name for route in ensemble.routes],
+        {SELECTOR: selector} | networks,
+        inputs,
+        labels,
+        fixed_losses=np.stack(losses, axis=1),
+        fixed_right=np.stack(right, axis=1),
+        blended=blended,
+        is_open=is_open,
+        costs=(costs @ ensemble.membership().T)[view_sets].astype(np.float32),
+        train=np.flatnonzero(is_open.any(axis=1) & ~split.is_validation),
+        validation=np.flatnonzero(is_open.any(axis=1) & split.is_validation),
+    )

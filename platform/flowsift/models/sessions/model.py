@@ -19,14 +19,17 @@ from flowsift.models.base import Arrays, Model, StreamState
 from flowsift.models.prediction import Prediction
 from flowsift.models.record import TrainingRecord
 from flowsift.models.runtime import FitCache, Runtime
+from flowsift.models.sessions.context import Context, Neighbourhood
 from flowsift.models.sessions.ensemble import Ensemble
 from flowsift.models.sessions.explain import explain_choices, explain_labels
-from flowsift.models.sessions.hosts import HostVerdicts, host_numbers
 from flowsift.models.sessions.migrations import upgrade
 from flowsift.models.sessions.novelty import SessionNovelty
+from flowsift.models.sessions.sketches import SketchNovelty
+from flowsift.models.sessions.streams import HostVerdicts, SessionStream
 from flowsift.report.blocks import Section
 
 Part = TypeVar("Part")
+_ENOUGH_HELD_OUT = 30_000  # rows, to learn the context and the unknown flag from
 _FEWEST_AT_ONCE, _MOST_AT_ONCE = 256, 2048  # sessions; each chunk has a fixed cost
 
 
@@ -36,7 +39,8 @@ class SessionModel(Model[Sessions]):
     step_loss = "validation_loss"
 
     ensemble: Ensemble
-    novelty: SessionNovelty
+    novelty: SessionNovelty | SketchNovelty
+    context: Context | None
 
     @classmethod
     def check_settings(cls, config: Config) -> None:
@@ -54,25 +58,30 @@ class SessionModel(Model[Sessions]):
         cache = runtime.cache.get(config.mask, FitCache)
         sessions = cache.get(ensemble.reads_heads, lambda: ensemble.views(rows.table, config.mask))
         fitted = fit_ensemble(ensemble, sessions, split, config.seed, replace(runtime, cache=cache))
-        readable, settings = ensemble.readable(sessions), (config.unknown_rate, config.seed)
-        examples = readable, rows.labels, split.groups, host_numbers(rows.table)
-        novelty = cache.get(
-            (settings, np.count_nonzero(readable.length)),
-            lambda: SessionNovelty.fit(*examples, *settings, names_hidden=config.mask.server_name),
+        is_scored = np.flatnonzero(~np.isnan(fitted.probabilities[:, 0]))
+        kept = _some_groups(is_scored, split.groups[fitted.held_out[is_scored]], config.seed)
+        scored = fitted.held_out[kept], fitted.probabilities[kept]
+        novelty, held = SessionNovelty.fit(
+            ensemble.readable(sessions), split, *scored, config.unknown_rate
         )
+        context = Context.fit(held, config.unknown_rate, config.seed)
         record = TrainingRecord(epochs=fitted.epochs, shares=fitted.shares)
-        return cls(config, rows.classes, rows.schema, record, ensemble, novelty), fitted.validation
+        model = cls(config, rows.classes, rows.schema, record, ensemble, novelty, context)
+        return model, fitted.probabilities[split.is_validation[fitted.held_out]]
 
     def stored(self) -> tuple[dict[str, Any], Arrays]:
         arrays = self.ensemble.arrays() | prefixed("novelty/", asdict(self.novelty))
+        arrays |= prefixed("context/", asdict(self.context)) if self.context else {}
         return {"experts": self.experts}, arrays
 
     @classmethod
     def restore(cls, manifest: dict[str, Any], config: Config, arrays: Arrays) -> Self:
         arrays, training = upgrade(manifest, arrays)
-        classes, novelty = manifest["model"]["classes"], SessionNovelty(**under("novelty/", arrays))
+        classes, own = manifest["model"]["classes"], under("context/", arrays)
         ensemble = Ensemble(config.ensemble, len(classes)).restore(arrays)
-        return cls(config, classes, SessionSchema(), training, ensemble, novelty)
+        kind = SessionNovelty if "novelty/seen" in arrays else SketchNovelty
+        novelty, context = kind(**under("novelty/", arrays)), Context(**own) if own else None
+        return cls(config, classes, SessionSchema(), training, ensemble, novelty, context)
 
     def inputs(self, table: pa.Table) -> Sessions:
         mask = self.config.mask
@@ -91,22 +100,28 @@ class SessionModel(Model[Sessions]):
 
         def predict_some(rows: slice) -> Prediction:
             sessions = inputs[rows]
-            routes = self.ensemble.choose(sessions) if chosen is None else chosen[rows]
-            strangeness = partial(
-                self.novelty.strangeness,
-                self.ensemble.readable(sessions),
-                names_hidden=self.config.mask.server_name,
-                exact=self._is_by_host,
+            probabilities, routes = self.ensemble.answer(
+                sessions, chosen if chosen is None else chosen[rows]
             )
-            return Prediction.of(self.ensemble.answer(sessions, routes), strangeness, routes)
+            readable = self.ensemble.readable(sessions)
+            strangeness = partial(
+                self.novelty.strangeness, readable, probabilities, config=self.config
+            )
+            return Prediction.of(probabilities, strangeness, routes)
 
         if self.ensemble.has_networks:  # torch has threads of its own
             return predict_some(slice(None))
         return Prediction.concatenate(_in_chunks(predict_some, len(inputs)))
 
     def new_stream(self) -> StreamState:
+        neighbourhood = self.new_neighbourhood()
+        if self.config.ensemble.unknown_by == "host":
+            return HostVerdicts(neighbourhood, float(self.novelty.host_limit[0]))
+        return SessionStream(neighbourhood)
+
+    def new_neighbourhood(self) -> Neighbourhood | None:
         return (
-            HostVerdicts(float(self.novelty.host_limit[0])) if self._is_by_host else StreamState()
+            Neighbourhood(self.context) if self.context and self.config.ensemble.context else None
         )
 
     def warm_up(self) -> None:
@@ -115,7 +130,7 @@ class SessionModel(Model[Sessions]):
 
     def explain(self, inputs: Sessions, prediction: Prediction) -> dict[str, list[str]]:
         return {
-            "explanation": explain_labels(self.ensemble, inputs, prediction.labels),
+            "explanation": explain_labels(self.ensemble, inputs, prediction, self.classes),
             "why_expert": explain_choices(self.ensemble, inputs, prediction.expert),
         }
 
@@ -130,9 +145,12 @@ class SessionModel(Model[Sessions]):
     def experts(self) -> list[str]:
         return [route.name for route in self.ensemble.routes]
 
-    @property
-    def _is_by_host(self) -> bool:
-        return self.config.ensemble.unknown_by == "host"
+
+def _some_groups(rows: np.ndarray, groups: np.ndarray, seed: int) -> np.ndarray:
+    """About `_ENOUGH_HELD_OUT` of the rows, with each group whole or at its start."""
+    index = np.unique(groups, return_inverse=True)[1]
+    order = np.random.default_rng(seed).permutation(len(rows))[index]
+    return np.sort(rows[np.argsort(order, kind="stable")[:_ENOUGH_HELD_OUT]])
 
 
 def _in_chunks(work: Callable[[slice], Part], rows: int) -> Sequence[Part]:

@@ -1,177 +1,137 @@
-"""Flags sessions unlike any in training. docs/evidence.md gives the method."""
+"""Flags sessions of classes that training lacked. docs/evidence.md gives the method."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import partial
 
 import numpy as np
 
-from flowsift.compute.threads import in_parallel
-from flowsift.data.groups import balanced_sample, fold_numbers, sample_weights
+from flowsift.config import Config
+from flowsift.data.sessions.clients import Timeline
 from flowsift.data.sessions.views import Sessions
-from flowsift.models.sessions.hosts import STRANGENESS_BOUND, host_scores
-from flowsift.models.sessions.sketches import Examples, Sketches, find_neighbours
+from flowsift.data.splits import Split
+from flowsift.experts.bag import Tokens
+from flowsift.models.prediction import Prediction
+from flowsift.models.sessions.familiarity import remember, unseen, view_tokens
+from flowsift.models.sessions.hosts import host_numbers, host_scores
 
-# What can be seen of a session. Each has a limit of its own.
-SIZES_ALONE, NAME_HIDDEN, EVERYTHING = range(3)
-EDGE = 1.00001  # so that rounding does not put a row that set a limit beyond it
+_SPREAD = 4  # log-odds that make a strangeness of 0.76
+_PULL = 3.0  # of each weight towards `_USUAL_WEIGHT`, in rows
+_USUAL_WEIGHT = 0.2
 
-_EXAMPLES, _NEIGHBOURS, _FOLDS = 8192, 24, 12
-_WITNESSES = 4  # a 4-gram is steady if an example's nearest so many hold it too
-_CROWD_WIDTH = 0.02  # how much farther than its nearest a neighbour still crowds an example
-_NAME_FACTOR = 4.0
-_ROWS_FOR_PARTIAL_VIEWS = 2048
+
+@dataclass
+class HeldOut:
+    """Rows as the model would see them; and as it would had it never learned their class."""
+
+    labels: np.ndarray
+    known: Prediction
+    left_out: Prediction
+    timeline: Timeline
 
 
 @dataclass
 class SessionNovelty:
-    examples: np.ndarray  # hashes of training sessions, in the order of their classes
-    steady: np.ndarray  # each example's steady 4-grams
-    reach: np.ndarray  # of each example: shorter, the more other classes crowd it
-    starts: np.ndarray  # where each class's examples begin
-    name_factor: np.ndarray  # what a wholly different server name multiplies a misfit by
-    limits: np.ndarray  # the largest misfit of a known session, by what can be seen of it
+    seen: np.ndarray  # the Bloom filter
+    weights: np.ndarray  # of the signs, and last the bias; they give 0 at the threshold
     host_limit: np.ndarray  # the largest score of a known host
-    letter_grams: np.ndarray  # whether names were sketched as they were before model format 4
 
     @classmethod
     def fit(
         cls,
         sessions: Sessions,
-        labels: np.ndarray,
-        groups: np.ndarray,
-        hosts: np.ndarray,
+        split: Split,
+        rows: np.ndarray,
+        probabilities: np.ndarray,
         rate: float,
-        seed: int,
-        *,
-        names_hidden: bool = False,
-    ) -> "SessionNovelty":
-        """`rate` of the rows are beyond each limit when judged without their own fold of groups."""
-        rows = balanced_sample(labels, _EXAMPLES, np.random.default_rng(seed))
-        rows = rows[np.argsort(labels[rows], kind="stable")]
-        own, weights = sessions[rows], sample_weights(labels, rows)
-        pool = _Pool.of(own, labels[rows], groups[rows], seed)
-        folds = fold_numbers(pool.labels, groups[rows], _FOLDS, seed)
-
-        def limit(values: np.ndarray, among: np.ndarray) -> float:
-            if not rate or not among.any():
-                return np.inf
-            return np.quantile(
-                values[among], 1 - rate, method="inverted_cdf", weights=weights[among]
-            )
-
-        some = np.arange(len(rows)) % -(-len(rows) // _ROWS_FOR_PARTIAL_VIEWS) == 0
-        has_payload, name_factor = own.length > 0, 1.0 if names_hidden else _NAME_FACTOR
-        misfits = pool.held_out_misfits(
-            folds,
-            [
-                (Sketches.of(own.with_payloads(False)), 1.0, some | ~has_payload),
-                (Sketches.of(own.without_names()), 1.0, some & has_payload),
-                (Sketches.of(own), name_factor, has_payload),
-            ],
-        )
-        limits = EDGE * np.array([limit(each, ~np.isnan(each)) for each in misfits], np.float32)
-        sight = np.where(has_payload, EVERYTHING, SIZES_ALONE)
-        strangeness = _strangeness(misfits[sight, np.arange(len(rows))], limits[sight])
-        host_limit = limit(host_scores(strangeness, hosts[rows]), np.ones(len(rows), bool))
-        return cls(
-            *pool.examples(np.ones(len(rows), bool)),
-            np.searchsorted(pool.labels, np.arange(labels.max() + 1)),
-            np.array([name_factor], np.float32),
-            limits,
-            np.array([host_limit + EDGE - 1], np.float32),
-            np.zeros(1, bool),
-        )
+    ) -> tuple["SessionNovelty", HeldOut]:
+        """`probabilities` are those of `rows`, from experts that did not learn from them."""
+        labels, timeline = split.train.labels.astype(np.int64), Timeline.of(split.train.table)
+        views, own = view_tokens(sessions, shareable=True), view_tokens(sessions[rows])
+        # Each half of a class's time is held against the other, as later traffic will be.
+        is_late = _in_later_half(labels, split.groups, timeline.starts)
+        halves = [remember(views, np.where(side, labels, -1)) for side in (is_late, ~is_late)]
+        others = probabilities.astype(np.float64) + 1e-30
+        others[np.arange(len(rows)), labels[rows]] = 0
+        cases = probabilities, (others / others.sum(axis=1, keepdims=True)).astype(np.float32)
+        signs = []
+        for case in cases:
+            early, late = (_signs(bits, own, case, case.argmax(axis=1)) for bits in halves)
+            signs.append(np.where(is_late[rows, None], late, early))
+        weights = fit_flag(signs[0], signs[1], [signs[0]], rate)
+        known, left_out = map(partial(_prediction, weights), cases, signs)
+        hosts = host_scores(known.strangeness, host_numbers(split.train.table)[rows])
+        novelty = cls(remember(views, labels), weights, np.array([_limit(hosts, rate)], np.float32))
+        return novelty, HeldOut(labels[rows], known, left_out, timeline[rows])
 
     def strangeness(
-        self,
-        sessions: Sessions,
-        labels: np.ndarray,
-        *,
-        names_hidden: bool = False,
-        exact: bool = False,
+        self, sessions: Sessions, probabilities: np.ndarray, labels: np.ndarray, config: Config
     ) -> np.ndarray:
-        """The logarithm of each misfit over its limit, so above 0 for an unknown session.
-
-        Unless `exact`, only the sign is right, and a familiar session costs little: the search
-        begins with its own class, and stops at the first example that is near enough.
-        """
-        sessions = sessions.with_payloads(self._known.have_payloads)
-        sight = NAME_HIDDEN if names_hidden else EVERYTHING
-        limits = self.limits[np.where(sessions.length > 0, sight, SIZES_ALONE)]
-        sketches = Sketches.of(sessions, letter_grams=bool(self.letter_grams[0]))
-        bound = np.exp(np.float32(STRANGENESS_BOUND * exact))
-        misfits = self._known.least_misfits(
-            sketches,
-            1.0 if names_hidden else float(self.name_factor[0]),
-            self.starts[labels],
-            limits / bound,
-            limits * bound * EDGE,
+        """From -1 to 1, and above 0 for an unknown session."""
+        return _squashed(
+            _signs(self.seen, view_tokens(sessions), probabilities, labels), self.weights
         )
-        return _strangeness(misfits, limits)
-
-    @cached_property
-    def _known(self) -> Examples:
-        return Examples(self.examples, self.steady, self.reach)
 
 
-def _strangeness(misfits: np.ndarray, limits: np.ndarray) -> np.ndarray:
-    ratios = np.divide(misfits, limits, out=np.zeros_like(misfits), where=np.isfinite(limits))
-    return np.log(ratios.clip(np.exp(-STRANGENESS_BOUND), np.exp(STRANGENESS_BOUND)))
+def fit_flag(
+    known: np.ndarray, unknown: np.ndarray, limiting: Sequence[np.ndarray], rate: float
+) -> np.ndarray:
+    """Logistic weights, under which at most `rate` of each set of `limiting` rows is above 0.
+
+    No weight is negative, so a view that is missing or hidden never makes a row stranger.
+    """
+    from scipy.optimize import minimize
+    from scipy.special import expit
+
+    rows = np.r_[known, unknown].astype(np.float64)
+    is_unknown, spread = np.arange(len(rows)) >= len(known), np.maximum(rows.std(axis=0), 0.05)
+    scaled = np.c_[(rows - rows.mean(axis=0)) / spread, np.ones(len(rows))]
+
+    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        odds, drift = scaled @ weights, np.r_[weights[:-1] - _USUAL_WEIGHT, 0]
+        total = np.logaddexp(0, np.where(is_unknown, -odds, odds)).sum() + _PULL * drift @ drift
+        return total, (expit(odds) - is_unknown) @ scaled + 2 * _PULL * drift
+
+    bounds = [(0, None)] * len(spread) + [(None, None)]
+    weights = minimize(loss, np.zeros(len(bounds)), jac=True, bounds=bounds).x[:-1] / spread
+    return np.r_[weights, -max(_limit(each @ weights, rate) for each in limiting)].astype(
+        np.float32
+    )
 
 
-@dataclass
-class _Pool:
-    """Training sessions, each with its nearest from other groups."""
+def weighed(signs: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return (signs * weights[:-1]).sum(axis=1) + weights[-1]  # not BLAS, whose sums vary by batch
 
-    sketches: Sketches
-    labels: np.ndarray
-    neighbours: np.ndarray
-    distances: np.ndarray  # infinite where there are no more neighbours
 
-    @classmethod
-    def of(cls, sessions: Sessions, labels: np.ndarray, groups: np.ndarray, seed: int) -> "_Pool":
-        sketches, shape = Sketches.of(sessions, shareable=True), (len(labels), _NEIGHBOURS)
-        neighbours, distances = np.zeros(shape, np.int64), np.full(shape, np.inf, np.float32)
-        order, groups = np.random.default_rng(seed).permutation(len(labels)), groups.astype(int)
-        in_parallel(
-            lambda rows: find_neighbours(
-                sketches.hashes, groups, order, rows.start, neighbours[rows], distances[rows]
-            ),
-            len(labels),
-            512,
-        )
-        return cls(sketches, labels, neighbours, distances)
+def _prediction(weights: np.ndarray, probabilities: np.ndarray, signs: np.ndarray) -> Prediction:
+    experts = np.zeros(len(signs), int)
+    return Prediction.of(probabilities, lambda _: _squashed(signs, weights), experts)
 
-    def examples(self, kept: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The hashes, steady 4-grams and reach of the rows kept, as if there were no others."""
-        neighbours, distances = self.neighbours[kept], self.distances[kept]
-        is_there = kept[neighbours] & np.isfinite(distances)
-        steady = self.sketches.grams[kept]
-        for place in np.argsort(~is_there, axis=1, kind="stable").T[:_WITNESSES]:
-            rows = np.flatnonzero(is_there[np.arange(len(place)), place])
-            steady[rows] &= self.sketches.grams[neighbours[rows, place[rows]]]
-        closeness = np.exp(-distances.astype(float) / _CROWD_WIDTH) * is_there
-        others = (closeness * (self.labels[neighbours] != self.labels[kept, None])).sum(axis=1)
-        crowding = others / np.maximum(closeness.sum(axis=1), np.finfo(float).tiny)
-        return self.sketches.hashes[kept], steady, np.exp(-crowding).astype(np.float32)
 
-    def held_out_misfits(
-        self, folds: np.ndarray, cases: list[tuple[Sketches, float, np.ndarray]]
-    ) -> np.ndarray:
-        """Cases × rows. A case is sketches, a name factor, and rows; other rows get NaN."""
-        misfits = np.array([np.where(wanted, np.inf, np.nan) for *_, wanted in cases], np.float32)
+def _squashed(signs: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return np.tanh(weighed(signs, weights) / _SPREAD)
 
-        def judge(fold: slice) -> None:
-            is_held = folds == fold.start
-            if is_held.all() or not is_held.any():
-                return
-            examples = Examples(*self.examples(~is_held))
-            starts = np.searchsorted(self.labels[~is_held], self.labels)
-            for case, (sketches, name_factor, wanted) in zip(misfits, cases, strict=True):
-                rows = is_held & wanted
-                case[rows] = examples.least_misfits(
-                    sketches[rows], name_factor, starts[rows], np.zeros_like(case[rows]), case[rows]
-                )
 
-        in_parallel(judge, _FOLDS, 1)
-        return misfits
+def _limit(scores: np.ndarray, rate: float) -> float:
+    # With a margin, so that rounding does not put a row that set the limit beyond it.
+    return float(np.quantile(scores, 1 - rate, method="higher")) + 1e-3 if rate else np.inf
+
+
+def _signs(
+    bits: np.ndarray, views: list[Tokens], probabilities: np.ndarray, labels: np.ndarray
+) -> np.ndarray:
+    """Each grows as a row looks less like its class."""
+    doubt = 1 - probabilities[np.arange(len(labels)), labels]
+    return np.c_[unseen(bits, views, labels), doubt, np.log(doubt + np.float32(1e-4))]
+
+
+def _in_later_half(labels: np.ndarray, groups: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """By whole groups, unless a class has only one."""
+    is_late, times = np.zeros(len(labels), bool), np.nan_to_num(starts)
+    for label in np.unique(labels):
+        rows = np.flatnonzero(labels == label)
+        rows = rows[np.argsort(times[rows], kind="stable")]
+        _, firsts, index = np.unique(groups[rows], return_index=True, return_inverse=True)
+        places = firsts[index] if len(firsts) > 1 else np.arange(len(rows))
+        is_late[rows] = places >= max(np.median(places), 1)
+    return is_late

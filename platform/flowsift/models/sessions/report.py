@@ -24,7 +24,7 @@ def coverage(ensemble: Ensemble, mask: MaskConfig, test: LabelledRows) -> list[T
     sessions, truth = ensemble.views(sample.table, mask), sample.labels
     names, chosen = [route.name for route in ensemble.routes], ensemble.choose(sessions)
     right = ensemble.open_routes(ensemble.view_sets(sessions)).T & [
-        ensemble.answer(sessions, np.full(len(truth), route)).argmax(axis=1) == truth
+        ensemble.answer(sessions, np.full(len(truth), route))[0].argmax(axis=1) == truth
         for route in range(len(names))
     ]
     is_chosen = chosen == np.arange(len(names))[:, None]

@@ -1,15 +1,15 @@
-"""Small summaries of sessions, and the loops that compare them."""
+"""The `unknown` flag of models up to format 3: how far a session is from stored examples."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numba.extending import intrinsic
 
 from flowsift.compute.kernels import kernel
-from flowsift.data.masks.rare import without_rare_fragments
+from flowsift.config import Config
 from flowsift.data.sessions.views import Sessions
-from flowsift.experts.bag import Tokens
 from flowsift.experts.ngrams import byte_tokens
 from flowsift.experts.server_name import name_tokens
 from flowsift.experts.sizes import size_tokens
@@ -17,7 +17,7 @@ from flowsift.experts.sizes import size_tokens
 BINS, WORDS = 128, 32
 PAYLOAD, SIZES, NAME = range(3)
 LEAST_DISTANCE = 0.3  # added to each, so that the other factors count between equal sketches
-_LACKING_WEIGHT = 3.0
+_LACKING_WEIGHT, _EDGE = 3.0, 1.00001
 _SCREENED_WORDS, _SCREENED_AT_ONCE = 8, 256
 
 
@@ -28,43 +28,53 @@ class Sketches:
     is_tls: np.ndarray
 
     @classmethod
-    def of(
-        cls, sessions: Sessions, *, shareable: bool = False, letter_grams: bool = False
-    ) -> "Sketches":
-        """A sketch would confirm a guess at its session's bytes, unless it is `shareable`."""
+    def of(cls, sessions: Sessions) -> "Sketches":
         hashes = np.zeros((len(sessions), 3, BINS), np.uint8)
-        grams = np.zeros((len(sessions), WORDS), np.uint64)
-        payload = _common_tokens(sessions) if shareable else byte_tokens(sessions)
-        named = sessions if letter_grams else _with_level_digits(sessions)
-        names = name_tokens(named, letter_grams=letter_grams)
+        grams, payload = np.zeros((len(sessions), WORDS), np.uint64), byte_tokens(sessions)
+        names = name_tokens(sessions, letter_grams=True)
         for view, tokens in enumerate((payload, size_tokens(sessions), names)):
             _min_hash(*tokens, view, hashes, np.empty(BINS, np.uint32))
         _set_bits(*payload, grams)
         hashes[sessions.length == 0, PAYLOAD] = 0
         return cls(hashes, grams, (sessions.payload[:, 0] == 22) & (sessions.payload[:, 1] == 3))
 
-    def __getitem__(self, rows: np.ndarray | slice) -> "Sketches":
-        return Sketches(*(array[rows] for array in self.arrays()))
-
     def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return self.hashes, self.grams, self.is_tls
 
 
-def _with_level_digits(sessions: Sessions) -> Sessions:
-    """Names that differ only in their digits belong to servers of one service."""
-    is_digit = sessions.names - ord("0") < 10
-    return replace(sessions, names=np.where(is_digit, np.uint8(ord("0")), sessions.names))
+@dataclass
+class SketchNovelty:
+    examples: np.ndarray  # hashes of training sessions, in the order of their classes
+    steady: np.ndarray  # each example's steady 4-grams
+    reach: np.ndarray  # of each example: shorter, the more other classes crowd it
+    starts: np.ndarray  # where each class's examples begin
+    name_factor: np.ndarray  # what a wholly different server name multiplies a misfit by
+    limits: np.ndarray  # the largest misfit of a known session: by sizes, without a name, or whole
+    host_limit: np.ndarray  # the largest score of a known host
 
+    def strangeness(
+        self, sessions: Sessions, probabilities: np.ndarray, labels: np.ndarray, config: Config
+    ) -> np.ndarray:
+        """The logarithm of each misfit over its limit. It is exact only for hosts."""
+        sessions, hidden = (
+            sessions.with_payloads(self._known.have_payloads),
+            config.mask.server_name,
+        )
+        limits = self.limits[np.where(sessions.length > 0, 1 if hidden else 2, 0)]
+        bound = np.exp(np.float32(config.ensemble.unknown_by == "host"))
+        factor, bounds = (
+            1.0 if hidden else float(self.name_factor[0]),
+            (limits / bound, limits * bound * _EDGE),
+        )
+        misfits = self._known.least_misfits(
+            Sketches.of(sessions), factor, self.starts[labels], *bounds
+        )
+        ratios = np.divide(misfits, limits, out=np.zeros_like(misfits), where=np.isfinite(limits))
+        return np.log(ratios.clip(np.exp(-1.0), np.exp(1.0)))
 
-def _common_tokens(sessions: Sessions) -> Tokens:
-    """Each row's tokens, less those that touch a fragment which few rows hold."""
-    blanked = replace(sessions, payload=without_rare_fragments(sessions.payload))
-    own, allowed = (
-        np.repeat(np.arange(len(sessions)), np.diff(starts)) << 32 | tokens[: starts[-1]]
-        for tokens, starts in map(byte_tokens, (sessions, blanked))
-    )
-    kept = own[np.isin(own, allowed)]
-    return kept.astype(np.uint32), np.searchsorted(kept >> 32, np.arange(len(sessions) + 1))
+    @cached_property
+    def _known(self) -> "Examples":
+        return Examples(self.examples, self.steady, self.reach)
 
 
 class Examples:
@@ -142,28 +152,6 @@ def _distance(own: np.ndarray, other: np.ndarray, views: int) -> Any:
     """The mean Jaccard distance of payloads and sizes, of which `own` has `views`."""
     shared = _jaccard(own[PAYLOAD], other[PAYLOAD]) + _jaccard(own[SIZES], other[SIZES])
     return np.float32(1) - shared / np.float32(max(views, 1))
-
-
-@kernel
-def find_neighbours(
-    hashes: np.ndarray,
-    groups: np.ndarray,
-    order: np.ndarray,
-    first_row: int,
-    neighbours: np.ndarray,
-    distances: np.ndarray,
-) -> None:
-    """From `first_row` on, each row's nearest of other groups. Ties go to the first in `order`."""
-    for place in range(len(neighbours)):
-        row, found, found_at = first_row + place, neighbours[place], distances[place]
-        views = _has(hashes[row, PAYLOAD]) + _has(hashes[row, SIZES])
-        for other in order:
-            distance, at = _distance(hashes[row], hashes[other], views), len(found) - 1
-            if distance < found_at[at] and groups[other] != groups[row]:
-                while at and distance < found_at[at - 1]:
-                    found[at], found_at[at] = found[at - 1], found_at[at - 1]
-                    at -= 1
-                found[at], found_at[at] = other, distance
 
 
 @kernel

@@ -31,10 +31,7 @@ def fit_members(
     able = ensemble.able_members()[ensemble.view_sets(sessions)]
     # A view that one class alone has in training says nothing about the others.
     trained = np.array([len(np.unique(labels[rows])) > 1 for rows in able.T])
-    worthy = trained & [
-        not isinstance(member, FittedExpert) or member.is_worth_fitting()
-        for member in ensemble.members.values()
-    ]
+    worthy = trained & [member.is_worth_fitting(sessions) for member in ensemble.members.values()]
     is_enough = np.array_equal(able[:, worthy].any(axis=1), able[:, trained].any(axis=1))
     ensemble.state["trained"] = worthy if is_enough else trained
     folds = _folds(labels, groups, ensemble.config.folds, seed)

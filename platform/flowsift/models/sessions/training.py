@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from flowsift.config import EnsembleConfig
 from flowsift.experts import NetworkExpert
+from flowsift.experts.base import Schedule
 from flowsift.experts.layers import set_row_keys
 from flowsift.io.checkpoints import Checkpoint, Hooks, Metrics, prefixed, under
 from flowsift.models.sessions.losses import (
@@ -21,6 +22,7 @@ from flowsift.models.sessions.losses import (
 )
 
 SELECTOR = "selector"
+_WARM_UP = 0.1  # of a schedule
 _CLOSED = -1e4  # the logit of a route that cannot judge a row
 
 
@@ -36,10 +38,22 @@ class Problem:
     labels: np.ndarray
     fixed_losses: np.ndarray  # rows × routes: the cross-entropy of routes that are already fitted
     fixed_right: np.ndarray  # rows × routes: whether they are right
+    blended: dict[str, np.ndarray]  # for a network in a blend, the other members' scores
     is_open: np.ndarray  # rows × routes
     costs: np.ndarray  # rows × routes, in microseconds
     train: np.ndarray
     validation: np.ndarray
+
+    @property
+    def schedules(self) -> dict[str, Schedule]:
+        return {key: each.schedule for key, each in self.networks.items() if each.schedule}
+
+    @property
+    def epochs(self) -> int:
+        """Networks that are all on a schedule are done when it ends."""
+        longest = [each.epochs for each in self.schedules.values()]
+        are_all = longest and len(longest) == len(self.networks) - 1
+        return min(self.config.epochs, max(longest)) if are_all else self.config.epochs
 
 
 @dataclass
@@ -62,7 +76,8 @@ class Trainer:
         self.sb_weight = config.sb_weight * (config.batch_size if config.sb_unit == "counts" else 1)
         rates = dict.fromkeys(self.modules, config.learning_rate) | {SELECTOR: config.selector_rate}
         groups = [{"params": self.modules[key].parameters(), "lr": rates[key]} for key in rates]
-        self.optimizer = torch.optim.Adam(groups, fused=True)
+        self.optimizer = torch.optim.AdamW(groups, weight_decay=0, fused=True)
+        self.blended = {key: self._place(scores) for key, scores in problem.blended.items()}
         # The rows stay on the device for the whole training.
         self.inputs = {key: self._place(rows) for key, rows in problem.inputs.items()}
         self.labels, self.is_open = self._place(problem.labels).long(), self._place(problem.is_open)
@@ -86,7 +101,7 @@ class Trainer:
         if hooks.resume:
             best, epochs = self._restore(hooks.resume)
         saved_at = time.monotonic()
-        while len(epochs) < config.epochs and not _is_stale(epochs, config.patience):
+        while len(epochs) < self.problem.epochs and not _is_stale(epochs, config.patience):
             epochs.append(self.epoch(len(epochs)) | self.validate())
             if not _is_stale(epochs, 1):
                 best = self._weights()
@@ -103,7 +118,9 @@ class Trainer:
         order = random.permutation(self.problem.train)
         self.modules.train()
         totals = torch.zeros(3 + len(self.problem.routes), device=self.device)
-        for rows in np.array_split(order, -(-len(order) // self.problem.config.batch_size)):
+        batches = np.array_split(order, -(-len(order) // self.problem.config.batch_size))
+        for place, rows in enumerate(batches):
+            self._follow_schedules((number + (place + 0.5) / len(batches)) / self.problem.epochs)
             totals += self.step(rows, number, random) * len(rows)
         shares = [f"share/{route}" for route in self.problem.routes]
         names = ["loss_ce", "loss_sb", "loss_sf", *shares]
@@ -120,7 +137,7 @@ class Trainer:
         logits = bounded(self._run(SELECTOR, rows, keys[mine]))
         logits = logits.masked_fill(~self.is_open[rows], _CLOSED)
         choice, soft = straight_through(logits, gumbel[mine], config.temperature)
-        losses = self._route_losses(rows, keys[mine], choice.detach())
+        losses, own_losses = self._route_losses(rows, keys[mine], choice.detach())
         # The selector learns from every expert's loss; an expert from the rows that it is given.
         given = (soft if config.gradient == "soft" else choice).detach()
         entropy = (choice * losses.detach() + given * (losses - losses.detach())).sum() / size
@@ -143,9 +160,8 @@ class Trainer:
         sf_weight = config.sf_weight * (epoch + 1 >= config.history)
 
         self.optimizer.zero_grad(set_to_none=True)
-        (
-            entropy + config.cost_weight * cost + self.sb_weight * balance + sf_weight * freezing
-        ).backward()
+        choosing = config.cost_weight * cost + self.sb_weight * balance + sf_weight * freezing
+        (entropy + own_losses / size + choosing).backward()
         self._share_gradients()
         self.optimizer.step()
         return torch.cat(
@@ -166,7 +182,8 @@ class Trainer:
             right = self._place(problem.fixed_right[part]).gather(1, chosen[:, None])[:, 0]
             for key in self._experts():
                 own = chosen == int(key)
-                scores, labels = self._run(key, rows[own]), self.labels[rows[own]]
+                scores = self._in_blend(key, rows[own], self._run(key, rows[own]))
+                labels = self.labels[rows[own]]
                 losses[own] = functional.cross_entropy(scores, labels, reduction="none")
                 right[own] = scores.argmax(1) == labels
             sums = torch.stack([losses.sum(), right.sum(), self.costs[rows, chosen].sum()])
@@ -179,11 +196,21 @@ class Trainer:
             "validation_accuracy": accuracy,
         }
 
-    def _route_losses(self, rows: Tensor, keys: Tensor, choice: Tensor) -> Tensor:
-        """Each route's cross-entropy on each row, with gradients only where they will be used."""
-        columns = list(self.fixed_losses[rows].unbind(1))
+    def _route_losses(self, rows: Tensor, keys: Tensor, choice: Tensor) -> tuple[Tensor, Tensor]:
+        """Each route's cross-entropy on each row, with gradients only where they will be used.
+
+        Second comes the sum of the losses of the networks that learn from every row.
+        """
+        columns, total = list(self.fixed_losses[rows].unbind(1)), choice.new_zeros(())
         for key in self._experts():
             route = int(key)
+            if self.problem.networks[key].schedule:
+                scores, labels = self._run(key, rows, keys), self.labels[rows]
+                own = functional.cross_entropy(scores, labels, reduction="none")
+                total = total + (own * self.is_open[rows, route]).sum()
+                together = self._in_blend(key, rows, scores.detach())
+                columns[route] = functional.cross_entropy(together, labels, reduction="none")
+                continue
             # A GPU would wait longer to learn which rows were chosen than it takes to run them all.
             if self.problem.config.gradient == "soft" or self.device.type == "cuda":
                 columns[route] = self._losses(key, rows, keys)
@@ -193,7 +220,18 @@ class Trainer:
                 with torch.set_grad_enabled(with_gradient):
                     losses = self._losses(key, rows[part], keys[part])
                 columns[route] = columns[route].masked_scatter(part, losses)
-        return torch.stack(columns, 1)
+        return torch.stack(columns, 1), total
+
+    def _in_blend(self, key: str, rows: Tensor, scores: Tensor) -> Tensor:
+        return (scores + self.blended[key][rows]) / 2 if key in self.blended else scores
+
+    def _follow_schedules(self, progress: float) -> None:
+        for key, group in zip(self.modules, self.optimizer.param_groups, strict=True):
+            if schedule := self.problem.networks[key].schedule:
+                group["lr"] = schedule.rate * min(
+                    progress / _WARM_UP, (1 - progress) / (1 - _WARM_UP)
+                )
+                group["weight_decay"] = schedule.decay
 
     def _losses(self, key: str, rows: Tensor, keys: Tensor) -> Tensor:
         scores = self._run(key, rows, keys)

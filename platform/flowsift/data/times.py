@@ -1,5 +1,8 @@
 """When each session or flow began."""
 
+import itertools
+from contextlib import suppress
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -24,6 +27,19 @@ def start_times(table: pa.Table, origin: str) -> np.ndarray:
     if unread.any():
         raise InputError(f"{origin}: a row's {name}, '{written[index[unread][0]]}', is not a time")
     return times
+
+
+def seconds_of(cells: pa.Array, origin: str) -> np.ndarray:
+    """Times as text, of which an empty one gives NaN."""
+    with suppress(pa.ArrowInvalid):  # the usual case, without pandas
+        if (seconds := to_numpy(cells.cast(pa.float64()))).max(initial=0) < _LAST_SECOND:
+            return seconds
+    written, index = factorize(cells)
+    times = _seconds(written, origin)
+    for cell in itertools.compress(written, np.isnan(times)):
+        if cell:
+            raise InputError(f"{origin}: '{cell[:60]}' is not a time")
+    return times[index]
 
 
 def _seconds(cells: list[str], origin: str) -> np.ndarray:
