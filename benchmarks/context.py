@@ -1,9 +1,5 @@
 """Sessions in context on `fgnet`: trained on June, and tested on July beside tuned peers."""
 
-import json
-import subprocess
-import sys
-import time
 from functools import cache, partial
 
 import numpy as np
@@ -78,7 +74,9 @@ def ablation():
         "the selector without the first expert's doubt": {"ensemble.selector": "glance"},
         "no SB or SF": {"ensemble.sb_weight": 0, "ensemble.sf_weight": 0},
     }
-    models = {name: fit_model(split, load_config(None, own), runtime) for name, own in variants.items()}
+    models = {
+        name: fit_model(split, load_config(None, own), runtime) for name, own in variants.items()
+    }
     for name, model in models.items():
         micros = 1e6 * fastest(partial(classify_table, model, split.test.table)) / len(split.test)
         shares = model.training["shares"].items()
@@ -88,7 +86,7 @@ def ablation():
 
 
 def peers():
-    """XGBoost's depth and rounds are chosen on the validation captures. It needs `accuracy` first."""
+    """XGBoost's depth and rounds are chosen on the validation captures. Run `accuracy` first."""
     import xgboost
 
     def features(table):
@@ -98,13 +96,19 @@ def peers():
     rows, held, labels = features(split.train.table), split.is_validation, split.train.labels
     for depth in (6, 8):
         trees = xgboost.XGBClassifier(
-            n_estimators=150, max_depth=depth, early_stopping_rounds=20, eval_metric="merror", n_jobs=threads()
+            n_estimators=150,
+            max_depth=depth,
+            early_stopping_rounds=20,
+            eval_metric="merror",
+            n_jobs=threads(),
         )
         trees.fit(rows[~held], labels[~held], eval_set=[(rows[held], labels[held])], verbose=False)
         tried.append(trees)
     best, test = min(tried, key=lambda trees: trees.best_score), split.test
     right = best.predict(features(test.table)) == test.labels
-    report(f"XGBoost, {best.best_iteration + 1} rounds of depth {best.max_depth}", 100 * right.mean())
+    report(
+        f"XGBoost, {best.best_iteration + 1} rounds of depth {best.max_depth}", 100 * right.mean()
+    )
     theirs = fastest(lambda: best.predict_proba(features(test.table)), 2)
     ours = fastest(partial(classify_table, load_model(Location.of(MODEL)), test.table))
     report("µs a row: ours and XGBoost's", np.round(np.array([ours, theirs]) * 1e6 / len(test), 1))

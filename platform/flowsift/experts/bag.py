@@ -12,7 +12,6 @@ from flowsift.experts import FittedExpert, Sessions, Settings
 from flowsift.experts.base import State
 
 Tokens = tuple[np.ndarray, np.ndarray]  # every row's tokens end to end, and where each row starts
-_VOCABULARY_ROWS = 30_000  # rows enough to find the common tokens
 _MOST_WEIGHTS, _WEIGHTS_A_ROW = 4_000_000, 1000  # so that many small classes make no huge model
 
 
@@ -26,6 +25,7 @@ class BagOptions(Settings):
 class BagExpert(FittedExpert):
     Options = BagOptions
     favours_specific_tokens: ClassVar[bool] = False
+    vocabulary_rows: ClassVar[int] = 30_000  # enough to find the common tokens
     counts_copies: ClassVar[bool] = False  # among the rows that hold a token
 
     @abstractmethod
@@ -40,7 +40,7 @@ class BagExpert(FittedExpert):
     def fit(self, sessions: Sessions, labels: np.ndarray, seed: int) -> State:
         options, random, given = self.options, np.random.default_rng(seed), len(labels)
         sessions, labels = self.with_copies(sessions, labels, seed)
-        some = slice(None, None, -(-len(labels) // _VOCABULARY_ROWS))
+        some = slice(None, None, -(-len(labels) // self.vocabulary_rows))
         sample = self.tokens(sessions[some])
         most_weights = max(_MOST_WEIGHTS, _WEIGHTS_A_ROW * given)
         most_tokens = min(options.max_tokens, most_weights // self.n_classes)

@@ -13,19 +13,20 @@ _STEPS = (1, 8, 64)  # each size is rounded to each of these
 _PLACED_BURSTS, _PLACED_GAPS, _CHAINED_BURSTS = 10, 5, 4
 _MOST_SIZES = 2 * len(_STEPS) * SIZED_PACKETS
 _MOST_SHAPES = 2 * _PLACED_BURSTS + SIZED_PACKETS + _PLACED_GAPS + 2
+WITHOUT_OPENINGS = "without_openings"  # marks the state of a model before format 4
 _COPIES, _JITTER_BYTES = 2, 16
 
 
-def size_tokens(sessions: Sessions, *, shape: bool = False) -> Tokens:
-    tokens = token_buffers(len(sessions), _MOST_SIZES + shape * _MOST_SHAPES)
-    _tokenize(sessions.sizes, sessions.gaps, shape, *tokens)
+def size_tokens(sessions: Sessions, *, shape: bool = False, openings: bool = False) -> Tokens:
+    tokens = token_buffers(len(sessions), _MOST_SIZES + shape * _MOST_SHAPES + 2 * _CHAINED_BURSTS)
+    _tokenize(sessions.sizes, sessions.gaps, shape, openings, *tokens)
     return tokens
 
 
 def opening_tokens(sessions: Sessions, *, server_alone: bool) -> Tokens:
     """One for the first burst, one for the first two, and so on."""
     tokens = token_buffers(len(sessions), _CHAINED_BURSTS)
-    _chain(sessions.sizes, server_alone, *tokens)
+    _chain(sessions.sizes, int(server_alone), *tokens)
     return tokens
 
 
@@ -35,9 +36,10 @@ class Sizes(BagExpert):
     cost_us = 0.5
     favours_specific_tokens = True  # or the sizes of a server that apps share drown the rest
     counts_copies = True
+    vocabulary_rows = 150_000
 
     def tokens(self, sessions: Sessions) -> Tokens:
-        return size_tokens(sessions, shape=True)
+        return size_tokens(sessions, shape=True, openings=WITHOUT_OPENINGS not in self.state)
 
     def with_copies(
         self, sessions: Sessions, labels: np.ndarray, seed: int
@@ -80,7 +82,12 @@ def _add_replies(tokens: np.ndarray, at: int, earlier: int, later: int) -> int:
 
 @kernel
 def _tokenize(
-    sizes: np.ndarray, gaps: np.ndarray, shape: bool, tokens: np.ndarray, starts: np.ndarray
+    sizes: np.ndarray,
+    gaps: np.ndarray,
+    shape: bool,
+    openings: bool,
+    tokens: np.ndarray,
+    starts: np.ndarray,
 ) -> None:
     """The shape is the first bursts and gaps by place, the server's bursts in pairs, and counts."""
     at = 0
@@ -106,22 +113,28 @@ def _tokenize(
         if shape and packets:
             tokens[at], tokens[at + 1] = token(13, bursts), token(14, packets // 3)
             at += 2
+        for server_alone in range(2 * openings):
+            at = _add_openings(tokens, at, sizes[row], server_alone)
         starts[row + 1] = at
 
 
 @kernel
-def _chain(sizes: np.ndarray, server_alone: bool, tokens: np.ndarray, starts: np.ndarray) -> None:
-    at = 0
+def _add_openings(tokens: np.ndarray, at: int, sizes: np.ndarray, server_alone: int) -> int:
+    burst, state, end = 0, 1, at + _CHAINED_BURSTS
+    for place in range(SIZED_PACKETS):
+        size = wide(sizes[place])
+        if size == 0 or at == end:
+            break
+        burst += size
+        if place + 1 == SIZED_PACKETS or size * sizes[place + 1] <= 0:
+            if burst < 0 or not server_alone:
+                state = mix(state, burst)
+                tokens[at], at = token(19 + server_alone, state), at + 1
+            burst = 0
+    return at
+
+
+@kernel
+def _chain(sizes: np.ndarray, server_alone: int, tokens: np.ndarray, starts: np.ndarray) -> None:
     for row in range(len(sizes)):
-        burst, state = 0, 1
-        for place in range(SIZED_PACKETS):
-            size = wide(sizes[row, place])
-            if size == 0 or at - starts[row] == _CHAINED_BURSTS:
-                break
-            burst += size
-            if place + 1 == SIZED_PACKETS or size * sizes[row, place + 1] <= 0:
-                if burst < 0 or not server_alone:
-                    state = mix(state, burst)
-                    tokens[at], at = token(19 + server_alone, state), at + 1
-                burst = 0
-        starts[row + 1] = at
+        starts[row + 1] = _add_openings(tokens, starts[row], sizes[row], server_alone)

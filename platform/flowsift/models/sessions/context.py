@@ -38,10 +38,7 @@ class Context:
         found = [_evidence(timeline, held.known) for timeline in timelines]
         if np.count_nonzero(found[0].counts) < _FEWEST_ROWS:
             return None
-        known = [each.signs[each.counts > 0] for each in found]
-        unknown = _evidence(timelines[0], held.left_out)
-        learned = np.r_[known[0], known[2]], np.tile(unknown.signs[unknown.counts > 0], (2, 1))
-        return cls(*_fit_network(found, held.labels, seed), fit_flag(*learned, known, rate))
+        return cls(*_fit_network(found, held.labels, seed), _fit_flag(held, timelines, found, rate))
 
     def revised(self, prediction: Prediction, evidence: Evidence) -> Prediction:
         labels, confidence = prediction.labels.copy(), prediction.confidence.copy()
@@ -82,6 +79,20 @@ class Neighbourhood:
 
 def _evidence(timeline: Timeline, prediction: Prediction) -> Evidence:
     return gather(as_neighbours(timeline, prediction), prediction.probabilities)
+
+
+def _fit_flag(
+    held: HeldOut, timelines: list[Timeline], found: list[Evidence], rate: float
+) -> np.ndarray:
+    """It learns from clients as recorded, and from mixed ones in which every third is unknown."""
+    known = [each.signs[each.counts > 0] for each in found]
+    left_out = _evidence(timelines[0], held.left_out)
+    unknown = left_out.signs[left_out.counts > 0]
+    is_unknown, rows = timelines[0].clients % 3 == 0, np.arange(len(held.labels))
+    some = Prediction.concatenate([held.known, held.left_out])[rows + len(rows) * is_unknown]
+    mixed = _evidence(timelines[2], some)
+    among = [mixed.signs[(mixed.counts > 0) & side] for side in (~is_unknown, is_unknown)]
+    return fit_flag(np.r_[known[0], among[0]], np.r_[unknown, among[1]], known, rate, unknown)
 
 
 def _fit_network(

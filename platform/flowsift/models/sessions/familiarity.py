@@ -1,10 +1,10 @@
 """Remembers which tokens each class has shown, as a Bloom filter."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from flowsift.compute.kernels import kernel, mix
+from flowsift.compute.kernels import kernel, mix, wide
 from flowsift.data.masks.rare import without_rare_fragments
 from flowsift.data.sessions.views import Sessions
 from flowsift.experts.bag import Tokens
@@ -12,60 +12,74 @@ from flowsift.experts.ngrams import byte_tokens
 from flowsift.experts.server_name import name_tokens
 from flowsift.experts.sizes import opening_tokens, size_tokens
 
-_BITS_A_TOKEN, _MOST_BITS = 16, 1 << 26
+_BITS_A_TOKEN, _MOST_BITS = 64, 1 << 26
 _MOST_PAYLOADS = 20_000
 
 
-def view_tokens(sessions: Sessions, *, shareable: bool = False) -> list[Tokens]:
-    """The bytes of TLS are left out, since they tell its library and not the application."""
-    is_tls = (sessions.payload[:, 0] - np.uint8(20) < 4) & (sessions.payload[:, 1] == 3)
-    plain = sessions.with_payloads(~is_tls)
-    return [
-        _common_tokens(plain) if shareable else _plain_tokens(plain),
-        name_tokens(_with_level_digits(sessions)),
-        size_tokens(sessions),
-        opening_tokens(sessions, server_alone=False),
-        opening_tokens(sessions, server_alone=True),
-    ]
+_STEPS = np.array([0, 3])[:, None, None]
+SESSION_SIGNS = 4 + 5 * len(_STEPS)
+_LOOSE = 1 << 32  # marks a token that was followed by a rare one
 
 
-def remember(views: list[Tokens], labels: np.ndarray) -> np.ndarray:
+@dataclass
+class Views:
+    """The tokens of some sessions."""
+
+    payload: Tokens
+    others: list[Tokens]
+    is_common: np.ndarray | None = None  # of each token of the payloads
+
+    @classmethod
+    def of(cls, sessions: Sessions) -> "Views":
+        rows = _plain_rows(sessions)
+        others = [
+            name_tokens(_with_level_digits(sessions)),
+            size_tokens(sessions),
+            opening_tokens(sessions, server_alone=False),
+            opening_tokens(sessions, server_alone=True),
+        ]
+        return cls(_spread(byte_tokens(sessions[rows]), rows, len(sessions)), others)
+
+    @classmethod
+    def to_remember(cls, sessions: Sessions) -> "Views":
+        """A token that touches a fragment which few rows hold would confirm a secret."""
+        rows = _plain_rows(sessions)
+        rows = rows[:: len(rows) // _MOST_PAYLOADS + 1]
+        some = sessions[rows]
+        blanked = replace(some, payload=without_rare_fragments(some.payload))
+        own, allowed = (
+            np.repeat(np.arange(len(rows)), np.diff(starts)) << 32 | tokens[: starts[-1]]
+            for tokens, starts in map(byte_tokens, (some, blanked))
+        )
+        views = cls.of(sessions.with_payloads(np.isin(np.arange(len(sessions)), rows)))
+        return replace(views, is_common=np.isin(own, allowed))
+
+
+def remember(views: Views, labels: np.ndarray) -> np.ndarray:
     """A bit for each pair of a token and a class. Rows with the label -1 are left out."""
     bits = np.zeros(_MOST_BITS // 8, np.uint8)
-    for tokens, starts in views:
-        _mark(tokens, starts, labels, bits)
+    _mark(*views.payload, views.is_common, labels, bits)
+    for tokens, starts in views.others:
+        _mark(tokens, starts, np.ones(starts[-1], bool), labels, bits)
     while len(bits) > 1024 and 4 * len(bits) >= _BITS_A_TOKEN * np.bitwise_count(bits).sum():
         bits = bits[: len(bits) // 2] | bits[len(bits) // 2 :]
     return bits
 
 
-def unseen(bits: np.ndarray, views: list[Tokens], labels: np.ndarray) -> np.ndarray:
-    """For each view, the share and the log count of a row's tokens that its class never showed."""
-    counts = np.empty((len(views), len(labels)), np.float32)
-    for (tokens, starts), own in zip(views, counts, strict=True):
+def signs(bits: np.ndarray, views: Views, labels: np.ndarray) -> np.ndarray:
+    """Rows × signs, each growing as a row has more that its class never showed."""
+    counts = np.empty((1 + len(views.others), len(labels)), np.float32)
+    _count_breaks(*views.payload, labels, bits, counts[0])
+    for (tokens, starts), own in zip(views.others, counts[1:], strict=True):
         _count_unmarked(tokens, starts, labels, bits, own)
-    totals = np.maximum([np.diff(starts) for _, starts in views], 1)
-    return np.r_[counts / totals, np.log1p(counts)].T.astype(np.float32)
+    totals = np.maximum([np.diff(starts) for _, starts in views.others], 1)
+    return np.concatenate([counts[1:] / totals, *(counts > _STEPS)], dtype=np.float32).T
 
 
-def _plain_tokens(sessions: Sessions) -> Tokens:
-    rows = np.flatnonzero(sessions.length)
-    return _spread(byte_tokens(sessions[rows]), rows, len(sessions))
-
-
-def _common_tokens(sessions: Sessions) -> Tokens:
-    """Without those that touch a fragment which few rows hold, or they would confirm a secret."""
-    rows = np.flatnonzero(sessions.length)
-    rows = rows[:: len(rows) // _MOST_PAYLOADS + 1]
-    some = sessions[rows]
-    blanked = replace(some, payload=without_rare_fragments(some.payload))
-    own, allowed = (
-        np.repeat(np.arange(len(rows)), np.diff(starts)) << 32 | tokens[: starts[-1]]
-        for tokens, starts in map(byte_tokens, (some, blanked))
-    )
-    kept = own[np.isin(own, allowed)]
-    starts = np.searchsorted(kept >> 32, np.arange(len(rows) + 1))
-    return _spread((kept.astype(np.uint32), starts), rows, len(sessions))
+def _plain_rows(sessions: Sessions) -> np.ndarray:
+    """The bytes of TLS are left out, since they tell its library and not the application."""
+    is_tls = (sessions.payload[:, 0] - np.uint8(20) < 4) & (sessions.payload[:, 1] == 3)
+    return np.flatnonzero((sessions.length > 0) & ~is_tls)
 
 
 def _spread(tokens: Tokens, rows: np.ndarray, count: int) -> Tokens:
@@ -86,11 +100,25 @@ def _bit(token: int, label: int, bits: np.ndarray) -> tuple[int, int]:
 
 
 @kernel
-def _mark(tokens: np.ndarray, starts: np.ndarray, labels: np.ndarray, bits: np.ndarray) -> None:
+def _has(token: int, label: int, bits: np.ndarray) -> bool:
+    place, bit = _bit(token, label, bits)
+    return bits[np.uint64(place)] & bit != 0
+
+
+@kernel
+def _mark(
+    tokens: np.ndarray,
+    starts: np.ndarray,
+    is_common: np.ndarray,
+    labels: np.ndarray,
+    bits: np.ndarray,
+) -> None:
     for row in range(len(labels)):
         for at in range(starts[row], starts[row + 1] if labels[row] >= 0 else 0):
-            place, bit = _bit(tokens[at], labels[row], bits)
-            bits[place] |= bit
+            if is_common[at] or (at > starts[row] and is_common[at - 1]):
+                token = wide(tokens[at]) if is_common[at] else tokens[at - 1] | _LOOSE
+                place, bit = _bit(token, labels[row], bits)
+                bits[place] |= bit
 
 
 @kernel
@@ -100,6 +128,20 @@ def _count_unmarked(
     for row in range(len(labels)):
         count = 0
         for at in range(starts[row], starts[row + 1]):
-            place, bit = _bit(tokens[at], labels[row], bits)
-            count += bits[np.uint64(place)] & bit == 0
+            count += not _has(wide(tokens[at]), labels[row], bits)
+        counts[row] = count
+
+
+@kernel
+def _count_breaks(
+    tokens: np.ndarray, starts: np.ndarray, labels: np.ndarray, bits: np.ndarray, counts: np.ndarray
+) -> None:
+    """The places where known bytes go on in a new way, though in training they never varied."""
+    for row in range(len(labels)):
+        count, was_known, label = 0, False, labels[row]
+        for at in range(starts[row], starts[row + 1]):
+            is_known = _has(wide(tokens[at]), label, bits)
+            if was_known and not is_known:
+                count += not _has(tokens[at - 1] | _LOOSE, label, bits)
+            was_known = is_known
         counts[row] = count

@@ -38,9 +38,12 @@ def _from_2(arrays: dict[str, np.ndarray], training: Any) -> Stored:
 
 
 def _from_3(arrays: dict[str, np.ndarray], training: Any) -> Stored:
-    """It masked less, read names by their letter n-grams, and kept background servers by name."""
-    owners = [found[0] for key in arrays if (found := re.match(r"name(#\d+)?/", key))]
-    marks = {f"{owner}letter_grams": np.ones(1, bool) for owner in owners}
+    """It masked less, had other tokens, and kept background servers by name."""
+    marks = {
+        found[0] + ("letter_grams" if found[1] == "name" else "without_openings"): np.ones(1, bool)
+        for key in arrays
+        if (found := re.match(r"(name|sizes)(#\d+)?/", key))
+    }
     servers = [hashlib.sha256(name.encode()).hexdigest()[:16] for name in training["background"]]
     return arrays | marks | {"format_4_masks": np.zeros(1, bool)}, training | {
         "background": servers

@@ -104,9 +104,7 @@ class SessionModel(Model[Sessions]):
                 sessions, chosen if chosen is None else chosen[rows]
             )
             readable = self.ensemble.readable(sessions)
-            strangeness = partial(
-                self.novelty.strangeness, readable, probabilities, config=self.config
-            )
+            strangeness = partial(self.novelty.strangeness, readable, config=self.config)
             return Prediction.of(probabilities, strangeness, routes)
 
         if self.ensemble.has_networks:  # torch has threads of its own

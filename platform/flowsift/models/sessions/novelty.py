@@ -6,15 +6,17 @@ from functools import partial
 
 import numpy as np
 
+from flowsift.compute.arrow import factorize, to_arrow
 from flowsift.config import Config
 from flowsift.data.sessions.clients import Timeline
 from flowsift.data.sessions.views import Sessions
 from flowsift.data.splits import Split
-from flowsift.experts.bag import Tokens
 from flowsift.models.prediction import Prediction
-from flowsift.models.sessions.familiarity import remember, unseen, view_tokens
+from flowsift.models.sessions.familiarity import SESSION_SIGNS, Views, remember, signs
 from flowsift.models.sessions.hosts import host_numbers, host_scores
 
+_PERIODS = 10
+_ENOUGH_CAUGHT = 0.9
 _SPREAD = 4  # log-odds that make a strangeness of 0.76
 _PULL = 3.0  # of each weight towards `_USUAL_WEIGHT`, in rows
 _USUAL_WEIGHT = 0.2
@@ -47,37 +49,41 @@ class SessionNovelty:
     ) -> tuple["SessionNovelty", HeldOut]:
         """`probabilities` are those of `rows`, from experts that did not learn from them."""
         labels, timeline = split.train.labels.astype(np.int64), Timeline.of(split.train.table)
-        views, own = view_tokens(sessions, shareable=True), view_tokens(sessions[rows])
-        # Each half of a class's time is held against the other, as later traffic will be.
-        is_late = _in_later_half(labels, split.groups, timeline.starts)
-        halves = [remember(views, np.where(side, labels, -1)) for side in (is_late, ~is_late)]
+        views, own = Views.to_remember(sessions), Views.of(sessions[rows])
+        # Each period is held against the others, so that time lies between them as it will in use.
+        periods = _periods(labels, split.groups, timeline.starts)
         others = probabilities.astype(np.float64) + 1e-30
         others[np.arange(len(rows)), labels[rows]] = 0
         cases = probabilities, (others / others.sum(axis=1, keepdims=True)).astype(np.float32)
-        signs = []
-        for case in cases:
-            early, late = (_signs(bits, own, case, case.argmax(axis=1)) for bits in halves)
-            signs.append(np.where(is_late[rows, None], late, early))
-        weights = fit_flag(signs[0], signs[1], [signs[0]], rate)
-        known, left_out = map(partial(_prediction, weights), cases, signs)
+        found = np.zeros((2, len(rows), SESSION_SIGNS), np.float32)
+        for period in range(_PERIODS):
+            bits, is_held = (
+                remember(views, np.where(periods == period, -1, labels)),
+                periods[rows] == period,
+            )
+            for case, each in zip(cases, found, strict=True):
+                each[is_held] = signs(bits, own, case.argmax(axis=1))[is_held]
+        weights = fit_flag(found[0], found[1], [found[0]], rate, found[1])
+        known, left_out = map(partial(_prediction, weights), cases, found)
         hosts = host_scores(known.strangeness, host_numbers(split.train.table)[rows])
         novelty = cls(remember(views, labels), weights, np.array([_limit(hosts, rate)], np.float32))
         return novelty, HeldOut(labels[rows], known, left_out, timeline[rows])
 
-    def strangeness(
-        self, sessions: Sessions, probabilities: np.ndarray, labels: np.ndarray, config: Config
-    ) -> np.ndarray:
+    def strangeness(self, sessions: Sessions, labels: np.ndarray, config: Config) -> np.ndarray:
         """From -1 to 1, and above 0 for an unknown session."""
-        return _squashed(
-            _signs(self.seen, view_tokens(sessions), probabilities, labels), self.weights
-        )
+        return _squashed(signs(self.seen, Views.of(sessions), labels), self.weights)
 
 
 def fit_flag(
-    known: np.ndarray, unknown: np.ndarray, limiting: Sequence[np.ndarray], rate: float
+    known: np.ndarray,
+    unknown: np.ndarray,
+    limiting: Sequence[np.ndarray],
+    rate: float,
+    wanted: np.ndarray,
 ) -> np.ndarray:
     """Logistic weights, under which at most `rate` of each set of `limiting` rows is above 0.
 
+    The threshold rises further while most `wanted` rows stay above it, to leave room for drift.
     No weight is negative, so a view that is missing or hidden never makes a row stranger.
     """
     from scipy.optimize import minimize
@@ -94,22 +100,23 @@ def fit_flag(
 
     bounds = [(0, None)] * len(spread) + [(None, None)]
     weights = minimize(loss, np.zeros(len(bounds)), jac=True, bounds=bounds).x[:-1] / spread
-    return np.r_[weights, -max(_limit(each @ weights, rate) for each in limiting)].astype(
+    limits = [_limit(each @ weights, rate) for each in limiting]
+    return np.r_[weights, -max(*limits, np.quantile(wanted @ weights, 1 - _ENOUGH_CAUGHT))].astype(
         np.float32
     )
 
 
-def weighed(signs: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    return (signs * weights[:-1]).sum(axis=1) + weights[-1]  # not BLAS, whose sums vary by batch
+def weighed(found: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return (found * weights[:-1]).sum(axis=1) + weights[-1]  # not BLAS, whose sums vary by batch
 
 
-def _prediction(weights: np.ndarray, probabilities: np.ndarray, signs: np.ndarray) -> Prediction:
-    experts = np.zeros(len(signs), int)
-    return Prediction.of(probabilities, lambda _: _squashed(signs, weights), experts)
+def _prediction(weights: np.ndarray, probabilities: np.ndarray, found: np.ndarray) -> Prediction:
+    experts = np.zeros(len(found), int)
+    return Prediction.of(probabilities, lambda _: _squashed(found, weights), experts)
 
 
-def _squashed(signs: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    return np.tanh(weighed(signs, weights) / _SPREAD)
+def _squashed(found: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return np.tanh(weighed(found, weights) / _SPREAD)
 
 
 def _limit(scores: np.ndarray, rate: float) -> float:
@@ -117,21 +124,13 @@ def _limit(scores: np.ndarray, rate: float) -> float:
     return float(np.quantile(scores, 1 - rate, method="higher")) + 1e-3 if rate else np.inf
 
 
-def _signs(
-    bits: np.ndarray, views: list[Tokens], probabilities: np.ndarray, labels: np.ndarray
-) -> np.ndarray:
-    """Each grows as a row looks less like its class."""
-    doubt = 1 - probabilities[np.arange(len(labels)), labels]
-    return np.c_[unseen(bits, views, labels), doubt, np.log(doubt + np.float32(1e-4))]
-
-
-def _in_later_half(labels: np.ndarray, groups: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    """By whole groups, unless a class has only one."""
-    is_late, times = np.zeros(len(labels), bool), np.nan_to_num(starts)
+def _periods(labels: np.ndarray, groups: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """Cuts each class's time into parts of equally many groups, or rows if it has one group."""
+    periods, times = np.zeros(len(labels), int), np.nan_to_num(starts)
     for label in np.unique(labels):
         rows = np.flatnonzero(labels == label)
         rows = rows[np.argsort(times[rows], kind="stable")]
-        _, firsts, index = np.unique(groups[rows], return_index=True, return_inverse=True)
-        places = firsts[index] if len(firsts) > 1 else np.arange(len(rows))
-        is_late[rows] = places >= max(np.median(places), 1)
-    return is_late
+        distinct, turns = factorize(to_arrow(groups[rows]))
+        turns = turns if len(distinct) > 1 else np.arange(len(rows))
+        periods[rows] = turns * _PERIODS // (turns.max() + 1)
+    return periods

@@ -52,9 +52,7 @@ class SketchNovelty:
     limits: np.ndarray  # the largest misfit of a known session: by sizes, without a name, or whole
     host_limit: np.ndarray  # the largest score of a known host
 
-    def strangeness(
-        self, sessions: Sessions, probabilities: np.ndarray, labels: np.ndarray, config: Config
-    ) -> np.ndarray:
+    def strangeness(self, sessions: Sessions, labels: np.ndarray, config: Config) -> np.ndarray:
         """The logarithm of each misfit over its limit. It is exact only for hosts."""
         sessions, hidden = (
             sessions.with_payloads(self._known.have_payloads),
