@@ -92,9 +92,10 @@ def peers():
     def features(table):
         return np.c_[to_numpy(table["sizes"]), to_numpy(table["gaps"])].astype(np.float32)
 
-    split, tried = june_and_july(), []
+    split = june_and_july()
     rows, held, labels = features(split.train.table), split.is_validation, split.train.labels
-    for depth in (6, 8):
+
+    def trained(depth):
         trees = xgboost.XGBClassifier(
             n_estimators=150,
             max_depth=depth,
@@ -102,9 +103,14 @@ def peers():
             eval_metric="merror",
             n_jobs=threads(),
         )
-        trees.fit(rows[~held], labels[~held], eval_set=[(rows[held], labels[held])], verbose=False)
-        tried.append(trees)
-    best, test = min(tried, key=lambda trees: trees.best_score), split.test
+        file = SCRATCH / f"june-xgboost-{depth}.ubj"  # kept, since it takes minutes
+        if not file.exists():
+            checks = [(rows[held], labels[held])]
+            trees.fit(rows[~held], labels[~held], eval_set=checks, verbose=False).save_model(file)
+        trees.load_model(file)
+        return trees
+
+    best, test = min(map(trained, (6, 8)), key=lambda trees: trees.best_score), split.test
     right = best.predict(features(test.table)) == test.labels
     report(
         f"XGBoost, {best.best_iteration + 1} rounds of depth {best.max_depth}", 100 * right.mean()
@@ -115,5 +121,40 @@ def peers():
     report("times as fast", theirs / ours, at_least=10)
 
 
+def cesnet():
+    """The network of 30pktTCNET at half its width, so that two cores train it in minutes."""
+    import torch
+    from cesnet_models.architectures.multimodal_cesnet_enhanced import Multimodal_CESNET_Enhanced
+
+    def packets(table):
+        sizes, millis = to_numpy(table["sizes"]), 1000 * to_numpy(table["gaps"])
+        parts = millis.clip(0, 65_000), np.sign(sizes), abs(sizes).clip(0, 1500)
+        return torch.tensor(np.stack(parts, axis=1), dtype=torch.float32)
+
+    @torch.inference_mode()
+    def share_right(rows, labels):
+        scores = torch.cat([network.eval()(batch, None) for batch in rows.split(512)])
+        return 100 * float((scores.argmax(dim=1).numpy() == labels).mean())
+
+    torch.manual_seed(0)
+    split, epochs = june_and_july(), 8
+    rows, held, labels = packets(split.train.table), split.is_validation, split.train.labels
+    network = Multimodal_CESNET_Enhanced(
+        len(split.train.classes), cnn_ppi_channels=(96, 128, 192, 224), cnn_ppi_blocks_dropout=0.1
+    )
+    data = torch.utils.data.TensorDataset(rows[~held], torch.tensor(labels[~held]).long())
+    batches = torch.utils.data.DataLoader(data, 256, shuffle=True, drop_last=True)
+    optimizer = torch.optim.AdamW(network.parameters(), weight_decay=0.05)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.005, epochs * len(batches))
+    for _ in range(epochs):
+        for batch, truth in batches:
+            optimizer.zero_grad()
+            torch.nn.functional.cross_entropy(network.train()(batch, None), truth).backward()
+            optimizer.step()
+            schedule.step()
+        report("  on validation rows", share_right(rows[held], labels[held]))
+    report("CESNET's network", share_right(packets(split.test.table), split.test.labels))
+
+
 if __name__ == "__main__":
-    run_parts(training, accuracy, peers, unknown, ablation)
+    run_parts(training, accuracy, peers, cesnet, unknown, ablation)

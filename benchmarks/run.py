@@ -1,4 +1,4 @@
-"""Runs every benchmark, each in a process of its own. It takes about an hour on two cores."""
+"""Runs every benchmark, each in a process of its own. It takes about two hours on two cores."""
 
 import subprocess
 import sys
@@ -10,6 +10,7 @@ SCRIPTS = (
     "against_tshark",
     "elm",
     "ensemble",
+    "context",
     "serving",
     "search",
     "device",

@@ -175,10 +175,10 @@ def changed(name):
 def test_a_setting_acts_or_is_refused(sources, command, source, monkeypatch, tmp_path):
     monkeypatch.chdir(sources)
     usual, acting = scored(command, source, {}, tmp_path), set()
-    # These act only on other meters, other hosts, hidden names or a cluster, and have own tests.
+    # These act only on other meters, other hosts, hidden names, neighbours or a cluster.
     elsewhere = {"method", "data.allow_other_meter", "cluster.workers", "cluster.retries"}
     if command in ("evaluate", "classify") and METHODS[source] == "ensemble":
-        elsewhere |= {"mask.server_name", "ensemble.unknown_by"}
+        elsewhere |= {"mask.server_name", "ensemble.unknown_by", "ensemble.context"}
     for name in sorted(DEFAULTS.keys() - elsewhere):
         value = "idx-rules.csv" if (name, source) == ("data.labels", "idx") else changed(name)
         try:

@@ -304,7 +304,7 @@ def test_times_and_ids_are_known_by_their_values(tmp_path):
         "sent_bytes": np.arange(rows) + 1.5e9,
         "Idle Max": moments * 1e6,
     }
-    lists = {"sizes": [[1, 2]] * rows}
+    lists = {"hops": [[1, 2]] * rows}
     table = pd.DataFrame(identifying | features | lists | {"label": ["a", "b"] * (rows // 2)})
     table.to_parquet(tmp_path / "t.parquet")
     flowsift.prepare(tmp_path / "t.parquet", tmp_path / "set")
@@ -312,11 +312,11 @@ def test_times_and_ids_are_known_by_their_values(tmp_path):
         data = read_training_data(tmp_path / source, Config()).rows
         assert (set(data.schema.columns), set(data.left_out)) == (
             set(features),
-            {*identifying, "sizes"},
+            {*identifying, "hops"},
         )
     assert "when" in flowsift.read(tmp_path / "set", settings=["data.include=[when]"])
-    table[["when", "sizes", "label"]].to_parquet(tmp_path / "t.parquet")
-    with pytest.raises(InputError, match=r"no numeric columns.*sizes: holds lists.*when: .* times"):
+    table[["when", "hops", "label"]].to_parquet(tmp_path / "t.parquet")
+    with pytest.raises(InputError, match=r"no numeric columns.*hops: holds lists.*when: .* times"):
         flowsift.read(tmp_path / "t.parquet")
 
 

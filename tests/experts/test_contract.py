@@ -97,6 +97,13 @@ def test_look_ups_are_a_convolution_over_one_hot_bytes():
     )
 
 
+def test_the_sequence_network_predicts_without_torch_as_it_does_with_it(rows):
+    sessions, labels = rows
+    expert = trained("sequence", sessions, labels)
+    by_torch = experts.NetworkExpert.scores(expert, sessions)
+    np.testing.assert_allclose(expert.scores(sessions), by_torch, atol=1e-4)
+
+
 @pytest.mark.parametrize("depth", [1, 5, 10])
 def test_our_walk_of_the_trees_agrees_with_xgboost(sample_sessions, depth, monkeypatch):
     monkeypatch.setattr("flowsift.data.masks.rare.FEWEST_SESSIONS", 1)

@@ -10,6 +10,8 @@ from flowsift.io.storage import Location
 from flowsift.search.space import Space
 from flowsift.search.trial import Trial
 
+_ENSEMBLE = {"ensemble.experts", "ensemble.selector"}
+
 
 @dataclass
 class SearchRecord:
@@ -62,6 +64,15 @@ class SearchRecord:
                 record.add(trial)
             write_manifest(folder, "search", stored)
         return record
+
+    @staticmethod
+    def ensemble_of(folder: Location) -> dict[str, Any]:
+        """The experts and selector that a stored search began with, whatever today's defaults."""
+        if not manifest_of(folder, "search").exists():
+            return {}
+        with damage_reported(folder, "search"):
+            stored = read_manifest(folder, "search")["settings"]
+            return {name: stored[name] for name in stored.keys() & _ENSEMBLE}
 
     def add(self, trial: Trial) -> None:
         (self.folder / "trials" / f"{trial.number:05}.json").write(

@@ -55,6 +55,8 @@ def tune(
     folder = Location.of(output)
     check_model_settings(base)
     check_output(folder)
+    begun = SearchRecord.ensemble_of(folder)
+    base = base.updated({name: begun[name] for name in begun.keys() - base.stated().keys()})
     data = read_training_data(sources, base, test, settings)
     base, split = data.config, data.split()
     searched = Space.load(str(space or base.method), base, data.kinds)

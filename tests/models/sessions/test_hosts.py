@@ -17,7 +17,7 @@ def table(file, *rows):
 
 
 def flags(*tables):
-    verdicts = HostVerdicts(0.1)
+    verdicts = HostVerdicts(None, 0.1)
     final = [each for table in tables for each in verdicts.push(table)] + verdicts.close()
     return [each["unknown"].to_pylist() for each in final]
 
@@ -41,7 +41,7 @@ def test_a_file_with_nothing_to_judge():
 
 def test_a_new_device_s_ordinary_sessions_are_flagged_with_its_strange_ones(devices):
     for by, share in (("host", 1), ("session", 0.4)):
-        settings = [f"ensemble.unknown_by={by}"]
+        settings = [f"ensemble.unknown_by={by}", "ensemble.context=false"]
         rows = flowsift.classify(devices / "devices", devices / "both.pcap", settings=settings)
         assert {host["host"]: host["unknown"] for host in rows.attrs["hosts"]} == {
             "10.0.0.2": 0,

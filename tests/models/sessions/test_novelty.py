@@ -1,19 +1,22 @@
 from dataclasses import replace
 
 import numpy as np
-import pytest
 
 from flowsift.config import MaskConfig
 from flowsift.data.sessions.views import Sessions
+from flowsift.io.storage import Location
 from flowsift.models.sessions import sketches
-from flowsift.models.sessions.novelty import SessionNovelty
+from flowsift.models.sessions.familiarity import Views, remember, signs
+from flowsift.models.sessions.novelty import fit_flag, weighed
+from flowsift.models.store import load_model
+from helpers import ROOT
 
 RANDOM = np.random.default_rng(0)
 STEADY, VARIED = RANDOM.integers(1, 256, (2, 784), np.uint8)
 HELLO = np.r_[22, 3, STEADY[2:]].astype(np.uint8)
 
 
-def sessions(template, changed, rows=400, name="a.example"):
+def sessions(template, changed=0, rows=100, name="a.example"):
     """Rows that differ from the template in their last `changed` bytes."""
     made = Sessions.made_up(rows)
     made.payload[:] = template
@@ -22,75 +25,52 @@ def sessions(template, changed, rows=400, name="a.example"):
     return made
 
 
-def fit(*classes, groups=20, rate=0.05):
-    labels = np.repeat(np.arange(len(classes)), [len(each) for each in classes])
-    rows = np.arange(len(labels))
-    return SessionNovelty.fit(Sessions.concatenate(classes), labels, rows % groups, rows, rate, 0)
-
-
-def flagged(novelty, rows, **options):
-    return (novelty.strangeness(rows, np.zeros(len(rows), int), **options) > 0).mean()
+def is_strange(learned, rows, label=0):
+    bits = remember(Views.to_remember(learned), np.zeros(len(learned), int))
+    return signs(bits, Views.of(rows), np.full(len(rows), label)).any(axis=1).mean()
 
 
 def edited(template):
-    return np.r_[template[:100], VARIED[:24], template[124:]]
+    return np.where(np.arange(784) // 24 % 16 == 5, VARIED, template)
 
 
-def test_a_small_change_is_unknown_only_where_training_never_varied():
-    novelty = fit(sessions(STEADY, 0), sessions(VARIED, 300))
-    assert flagged(novelty, sessions(STEADY, 0)) == 0
-    assert flagged(novelty, sessions(edited(STEADY), 0)) == 1
-    assert flagged(novelty, sessions(STEADY, 60)) > 0.95
-    assert flagged(novelty, sessions(VARIED, 60)) < 0.1
-    assert 0.03 < flagged(novelty, sessions(VARIED, 300)) < 0.2
-    assert flagged(novelty, sessions(VARIED, 784)) == 1
+def test_a_small_change_is_strange_only_where_training_never_varied():
+    assert is_strange(sessions(STEADY, 8), sessions(STEADY, 8)) < 0.1
+    assert is_strange(sessions(STEADY, 8), sessions(edited(STEADY), 8)) == 1
+    assert is_strange(sessions(STEADY, 300), sessions(STEADY, 300)) < 0.3
 
 
-def test_a_known_name_excuses_a_new_tls_library():
-    novelty = fit(sessions(HELLO, 0), sessions(VARIED, 300))
-    assert flagged(novelty, sessions(edited(HELLO), 0)) == 0
-    for name in ("other.test", ""):
-        assert flagged(novelty, sessions(edited(HELLO), 0, name=name)) == 1
+def test_what_one_class_showed_is_strange_in_another():
+    assert is_strange(sessions(HELLO), sessions(HELLO), label=1) == 1
+
+
+def test_a_new_tls_library_or_server_number_is_not_strange_but_a_new_name_is():
+    learned = sessions(HELLO, name="cdn1.example")
+    assert is_strange(learned, sessions(edited(HELLO), name="cdn7.example")) == 0
+    assert is_strange(learned, sessions(HELLO, name="other.test")) == 1
 
 
 def test_a_view_that_is_hidden_or_was_not_captured_is_not_strange():
-    novelty = fit(sessions(HELLO, 100), sessions(VARIED, 300))
-    assert flagged(novelty, sessions(HELLO, 100).without_names(), names_hidden=True) < 0.15
-    assert flagged(novelty, sessions(VARIED, 784).without_names(), names_hidden=True) == 1
-    headers = sessions(HELLO, 100).with_payloads(False)
-    assert flagged(novelty, headers) == 0
-    assert flagged(novelty, replace(headers, sizes=headers.sizes * 7)) == 1
-    assert flagged(fit(headers, headers), sessions(VARIED, 0)) == 0
+    learned = sessions(STEADY)
+    headers = sessions(VARIED, name="").with_payloads(False)
+    assert is_strange(learned, headers) == 0
+    assert is_strange(learned, replace(headers, sizes=headers.sizes * 7)) == 1
 
 
-def test_the_quick_search_flags_what_the_whole_one_does():
-    novelty, rows = fit(sessions(STEADY, 300), sessions(VARIED, 300)), sessions(VARIED, 300)
-    quick, exact = (
-        novelty.strangeness(rows, np.arange(len(rows)) % 2, exact=exact) for exact in (False, True)
-    )
-    assert (quick > 0).any() and ((quick > 0) == (exact > 0)).all()
+def test_the_flag_learns_which_signs_tell_and_keeps_to_its_rate():
+    known, unknown = RANDOM.normal(size=(2, 2000, 3)).astype(np.float32)
+    unknown += np.float32([2, 0, -2])
+    for rate in (0, 0.05):
+        weights = fit_flag(known, unknown, [known], rate, unknown)
+        assert weights[0] > 1 and weights[1] < 0.2 and weights[2] == 0
+        assert rate - 0.005 <= (weighed(known, weights) > 0).mean() <= rate
 
 
-@pytest.mark.parametrize("options", [{"rate": 0}, {"groups": 1}])
-def test_nothing_is_unknown_at_a_rate_of_zero_or_with_one_group(options):
-    novelty = fit(sessions(STEADY, 0, 10), sessions(STEADY, 0, 10), **options)
-    found = novelty.strangeness(sessions(VARIED, 0, 1), np.zeros(1, int), exact=True)
-    assert found < 0 and found < novelty.host_limit
-    assert flagged(novelty, sessions(VARIED, 0)) == 0
-
-
-@pytest.mark.parametrize("names_hidden", [False, True])
-def test_screening_the_examples_changes_no_score(sample_sessions, monkeypatch, names_hidden):
+def test_screening_an_earlier_model_s_examples_changes_no_score(sample_sessions, monkeypatch):
+    model = load_model(Location.of(ROOT / "tests/stored/v3/ensemble"), ["ensemble.unknown_by=host"])
     rows = Sessions.from_table(sample_sessions.rows.table, MaskConfig())
-    novelty = fit(rows[::2], sessions(STEADY, 20), sessions(HELLO, 20))
-    nearly = [sessions(each, cut, 5) for each in (STEADY, HELLO) for cut in range(0, 40, 2)]
-    rows = Sessions.concatenate([rows[1::2], rows[1::2].with_payloads(False), *nearly])
-
-    def scores():
-        labels = np.arange(len(rows)) % 3
-        return replace(novelty).strangeness(rows, labels, names_hidden=names_hidden, exact=True)
-
-    screened = scores()
+    labels = np.arange(len(rows)) % len(model.classes)
+    screened = replace(model.novelty).strangeness(rows, labels, model.config)
     monkeypatch.setattr(sketches, "_SCREENED_WORDS", 0)
-    np.testing.assert_array_equal(screened, scores())
-    assert len(np.unique(screened)) > 20
+    whole = replace(model.novelty).strangeness(rows, labels, model.config)
+    assert np.array_equal(screened, whole) and len(np.unique(whole)) > 20

@@ -33,7 +33,7 @@ def test_only_each_row_s_chosen_expert_runs(model, sample_sessions, monkeypatch)
             )[1],
         )
     wanted = np.where(np.arange(len(sessions)) < 10, 0, 1)
-    monkeypatch.setattr(model.ensemble.selector, "scores", lambda rows: np.eye(3)[wanted])
+    monkeypatch.setattr(model.ensemble.selector, "votes", lambda *_: np.eye(3)[None, wanted])
     assert model.predict(sessions).expert.tolist() == wanted.tolist()
     assert ran == {"hast-1": [10], "sizes": [len(sessions) - 10]}
 
@@ -86,3 +86,14 @@ def test_every_session_keeps_its_row(apps, tmp_path):
         == rows["confidence"].notna().tolist()
         == [False, False, True]
     )
+
+
+def test_the_client_s_side_alone_is_judged_by_its_name(sample_sessions):
+    ensemble = fit_model(sample_sessions.split(), load_config("fast")).ensemble
+    sessions = ensemble.views(sample_sessions.rows.table, load_config().mask)
+    ensemble.state["trained"][:], sessions.names[::2, 0], sessions.names[1::2] = True, 97, 0
+    sessions.sizes[:, :3] = 500, -900, 80
+    assert (ensemble.view_sets(sessions) & 2).all()
+    sessions.sizes[:] = abs(sessions.sizes)
+    assert (ensemble.view_sets(sessions)[::2] == 4).all()
+    assert (ensemble.view_sets(sessions)[1::2] & 2).all()

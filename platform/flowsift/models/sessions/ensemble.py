@@ -101,14 +101,18 @@ class Ensemble:
 
     def view_sets(self, sessions: Sessions) -> np.ndarray:
         """Which views each row has, as bits: payload, sizes, name."""
-        payload = sessions.length > 0
+        payload, named = sessions.length > 0, sessions.names[:, 0] != 0
+        views = np.array([member.reads for member in self.members.values()])[self.state["trained"]]
         if not self.state["cut_payloads"][0]:
             # Bytes cut by a snap length are strange to experts that saw whole ones. They are
             # still the best there is when no expert can do without them.
-            views = np.array([member.reads for member in self.members.values()])
-            has_other = "sizes" in views[self.state["trained"]]
-            payload &= is_whole(sessions) | (not has_other)
-        return payload + 2 * (sessions.sizes[:, 0] != 0) + 4 * (sessions.names[:, 0] != 0)
+            payload &= is_whole(sessions) | ("sizes" not in views)
+        view_sets = payload + 2 * (sessions.sizes[:, 0] != 0) + 4 * named
+        if "names" in views and self.state["format_4_masks"][0]:
+            # The client's side alone misleads experts that learned from both, but has the name.
+            rows = np.flatnonzero(named & (sessions.sizes[:, 1] > 0))
+            view_sets[rows[(sessions.sizes[rows] >= 0).all(axis=1)]] = _VIEW_BITS["names"]
+        return view_sets
 
     def readable(self, sessions: Sessions) -> Sessions:
         """Without the payloads that `view_sets` sets aside."""

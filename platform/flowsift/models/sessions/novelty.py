@@ -83,7 +83,7 @@ def fit_flag(
 ) -> np.ndarray:
     """Logistic weights, under which at most `rate` of each set of `limiting` rows is above 0.
 
-    The threshold rises further while most `wanted` rows stay above it, to leave room for drift.
+    If most `wanted` rows lie well above that, the threshold goes halfway, to leave room for drift.
     No weight is negative, so a view that is missing or hidden never makes a row stranger.
     """
     from scipy.optimize import minimize
@@ -100,10 +100,9 @@ def fit_flag(
 
     bounds = [(0, None)] * len(spread) + [(None, None)]
     weights = minimize(loss, np.zeros(len(bounds)), jac=True, bounds=bounds).x[:-1] / spread
-    limits = [_limit(each @ weights, rate) for each in limiting]
-    return np.r_[weights, -max(*limits, np.quantile(wanted @ weights, 1 - _ENOUGH_CAUGHT))].astype(
-        np.float32
-    )
+    lowest = max(_limit(each @ weights, rate) for each in limiting)
+    highest = max(lowest, np.quantile(wanted @ weights, 1 - _ENOUGH_CAUGHT))
+    return np.r_[weights, -(lowest + highest) / 2].astype(np.float32)
 
 
 def weighed(found: np.ndarray, weights: np.ndarray) -> np.ndarray:
