@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 
 import pytest
@@ -10,6 +11,7 @@ from flowsift.errors import InputError
 from flowsift.execution.connection import connected
 from flowsift.io.storage import Location
 from flowsift.models.runtime import Runtime
+from flowsift.models.store import load_model
 from flowsift.search.record import SearchRecord
 from flowsift.search.space import Space
 from flowsift.search.trial import Trial, TrialRunner, is_hopeless
@@ -17,6 +19,7 @@ from flowsift.tracking.registry import fetch_model
 from flowsift.tracking.store import open_store
 from helpers import (
     QUICK_ELM,
+    ROOT,
     SAMPLE,
     as_options,
     command,
@@ -165,3 +168,12 @@ def test_a_search_that_goes_on_changes_no_stored_model_and_keeps_no_secret(tmp_p
     stored = [path for path in (*folder.rglob("*"), *home.rglob("*")) if path.is_file()]
     assert not [path for path in stored if b"token=SECRET" in path.read_bytes()]
     assert "SECRET" not in json.dumps(second)
+
+
+def test_a_search_goes_on_with_the_experts_that_it_began_with(tmp_path):
+    shutil.copytree(ROOT / "tests/stored/v3/ensemble-search", tmp_path / "s")
+    result = flowsift.tune(
+        SAMPLE / "apps", tmp_path / "s", trials=3, settings=["ensemble.epochs=3"]
+    )
+    assert result["resumed"] == 3
+    assert load_model(Location.of(tmp_path / "s")).config.ensemble.selector == "glance"

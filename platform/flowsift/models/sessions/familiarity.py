@@ -138,10 +138,10 @@ def _count_breaks(
 ) -> None:
     """The places where known bytes go on in a new way, though in training they never varied."""
     for row in range(len(labels)):
-        count, was_known, label = 0, False, labels[row]
+        count, run, label = 0, 0, labels[row]
         for at in range(starts[row], starts[row + 1]):
             is_known = _has(wide(tokens[at]), label, bits)
-            if was_known and not is_known:
+            if run > 1 and not is_known:  # one known token may be a collision in the filter
                 count += not _has(tokens[at - 1] | _LOOSE, label, bits)
-            was_known = is_known
+            run = (run + 1) * is_known
         counts[row] = count
