@@ -1,5 +1,6 @@
 """Sessions in context on `fgnet`: trained on June, and tested on July beside tuned peers."""
 
+import os
 from functools import cache, partial
 
 import numpy as np
@@ -18,6 +19,7 @@ from flowsift.models.kinds import fit_model
 from flowsift.models.runtime import Runtime
 from flowsift.models.store import load_model
 from flowsift.workflows.training_data import read_training_data
+from inputs import july_captures
 
 JUNE, JULY = (DATA / f"captures/fgnet/{month}.parquet" for month in ("june", "july"))
 MODEL = SCRATCH / "june"
@@ -51,6 +53,18 @@ def accuracy():
     result = flowsift.evaluate(MODEL, JULY)
     report("calibration error", result["calibration_error"], at_most=0.05)
     report("flagged unknown", result["unknown"]["false_alarms"], at_most=0.08)
+
+
+def small_files():
+    """Processor time, as whole commands. Run `accuracy` first."""
+    seconds = []
+    for source in july_captures():
+        before = sum(os.times()[2:4])
+        whole_command(FLOWSIFT, "classify", MODEL, source, "-o", SCRATCH / "rows.csv", runs=3)
+        seconds.append((sum(os.times()[2:4]) - before) / 3)
+    report(
+        f"many files and one, {np.round(seconds, 1)} s; ratio", seconds[0] / seconds[1], at_most=1.5
+    )
 
 
 def unknown():
@@ -157,4 +171,4 @@ def cesnet():
 
 
 if __name__ == "__main__":
-    run_parts(training, accuracy, peers, cesnet, unknown, ablation)
+    run_parts(training, accuracy, small_files, peers, cesnet, unknown, ablation)

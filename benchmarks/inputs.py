@@ -94,3 +94,45 @@ def paper_sized(rows=225_709):
         }
         table.assign(**extra, Label=real["Label"]).to_csv(file, index=False, float_format="%.9g")
     return file
+
+
+def july_captures():
+    """`fgnet`'s July as packet headers: a folder of its 2,731 captures, and all in one file."""
+    folder, file = SCRATCH / "july-captures", SCRATCH / "july.pcap"
+    if file.exists():
+        return folder, file
+    everything, table = [], pd.read_parquet(DATA / "captures/fgnet/july.parquet")
+    for client, ((label, _), rows) in enumerate(table.groupby(["label", "capture"])):
+        packets = sorted(
+            packet
+            for port, row in enumerate(rows.itertuples(), 20000)
+            for packet in _tcp_headers(client, port, row)
+        )
+        (folder / label).mkdir(parents=True, exist_ok=True)
+        _write_pcap(folder / label / f"{client}.pcap", packets)
+        everything += packets
+    _write_pcap(file, sorted(everything))
+    return folder, file
+
+
+def _tcp_headers(client, port, row):
+    ends, sent = (((10 << 24) + client, port), (0xC0000201, 443)), [0, 0]
+    times = row.start + np.cumsum([0, *row.gaps_us]) / 1e6
+    for at, size in zip(times.tolist(), [0, *row.sizes.tolist()], strict=True):
+        side, length = int(size < 0), min(abs(size), 65000)
+        (src, src_port), (dst, dst_port) = ends[side], ends[1 - side]
+        record = struct.pack("<4I", int(at), int(at % 1 * 1e6), 40, 40 + length)
+        ip = struct.pack(">HHIBBHII", 0x4500, 40 + length, 0, 64, 6, 0, src, dst)
+        flags = 0x5018 if size else 0x5002
+        yield (
+            at,
+            record
+            + ip
+            + struct.pack(">HHIIH6x", src_port, dst_port, sent[side], sent[1 - side], flags),
+        )
+        sent[side] += length or 1
+
+
+def _write_pcap(file, packets):
+    header = struct.pack("<IHHiIII", 0xA1B2C3D4, 2, 4, 0, 0, 262144, 101)
+    file.write_bytes(header + b"".join(record for _, record in packets))

@@ -169,7 +169,7 @@ def client_hello(name, alpn=("h2", "http/1.1")):
 def session_table(content, *settings, tally=None):
     tables = list(
         capture_sessions(
-            Input.of_bytes("test.pcap", content),
+            [(Input.of_bytes("test.pcap", content), ())],
             load_config(None, settings),
             tally or PacketCounts(),
             views=True,

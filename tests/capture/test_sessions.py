@@ -1,13 +1,17 @@
 import subprocess
 import threading
 
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import wire
 from flowsift.capture.packets import PacketCounts
-from helpers import command
+from flowsift.config import load_config
+from flowsift.data.readers.captures import capture_sessions
+from flowsift.io.inputs import Input
+from helpers import SAMPLE, command
 from wire import ACK, CLIENT, RST, SERVER, conversation, ip, pcap, sessions, tcp, udp
 
 ASK, ANSWER = [b"a" * 300, b"b" * 200, b"c" * 50], [b"x" * 120, b"y" * 900]
@@ -203,3 +207,15 @@ def test_rows_appear_while_standard_input_is_still_open():
             and process.stdout.read() == b""
         )
         watchdog.cancel()
+
+
+@pytest.mark.parametrize("max_open", [64, 100_000])
+def test_a_capture_reads_the_same_among_others_as_alone(max_open, monkeypatch):
+    monkeypatch.setattr("flowsift.capture.table.ROWS_AT_ONCE", 50)
+    config, files = load_config(None, {"capture.max_open": max_open}), sorted(SAMPLE.rglob("*.gz"))
+
+    def table(paths):
+        recordings = [(Input.of_bytes(path.name, path.read_bytes()), ()) for path in paths]
+        return pa.concat_tables(capture_sessions(recordings, config, PacketCounts(), views=True))
+
+    assert table(files).equals(pa.concat_tables(table([file]) for file in files))

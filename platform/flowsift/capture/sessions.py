@@ -1,7 +1,8 @@
 """Reads a capture as two-way TCP and UDP sessions."""
 
-from collections.abc import Iterable, Iterator
+from bisect import bisect
 from itertools import product
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -16,10 +17,9 @@ from flowsift.capture.packets import BATCH_PACKETS, Batch, PacketCounts
 from flowsift.capture.quic_ids import ID_REACH, QuicNames
 from flowsift.capture.record import SECOND, TCP
 from flowsift.capture.table import Tracker
-from flowsift.compute.arrow import factorize, pick, repeated, to_arrow, to_texts
+from flowsift.compute.arrow import factorize, pick, to_arrow, to_texts
 from flowsift.compute.kernels import Record, kernel
 from flowsift.config import CaptureConfig
-from flowsift.io.inputs import Input
 
 VIEW_COLUMNS = ("payload", "payload_length", "heads", "sizes", "gaps")
 _RDP_PORT = 3389
@@ -28,24 +28,14 @@ _BLOCKS_A_SESSION = 4  # on average; one session may hold many more
 _BLOCKS_A_BATCH = BATCH_PACKETS * (kept.OPENING_BYTES // kept.BLOCK_BYTES + kept.SIZED_PACKETS)
 
 
-def read_sessions(
-    parts: Iterable[Input],
-    config: CaptureConfig,
-    tally: PacketCounts,
-    directions: Directions,
-    *,
-    views: bool,
-) -> Iterator[pa.Table]:
+class SessionTracker(Tracker[pa.Table]):
     """Tables of sessions, with the columns that a model reads if `views` is set."""
-    return _SessionTracker(config, directions, views).read(parts, tally)
 
+    other_protocols, lets_rows_wait = False, True
 
-class _SessionTracker(Tracker[pa.Table]):
-    other_protocols = False
-
-    def __init__(self, config: CaptureConfig, directions: Directions, views: bool) -> None:
+    def __init__(self, config: CaptureConfig, views: bool) -> None:
         super().__init__(SESSION, config.max_open)
-        self._config, self._directions, self._views = config, directions, views
+        self._config, self._views, self.directions = config, views, Directions()
         self._quic_names = QuicNames()
         self._timeouts = int(config.tcp_timeout_s * SECOND), int(config.udp_timeout_s * SECOND)
         self._block_limit = config.max_open * _BLOCKS_A_SESSION
@@ -71,6 +61,9 @@ class _SessionTracker(Tracker[pa.Table]):
         is_tcp = self.keys["protocol"][slots] == TCP
         return self.records["last"][slots] + np.where(is_tcp, *self._timeouts)
 
+    def count(self, slots: np.ndarray) -> None:
+        self.directions.add(self.records["packets"][slots], self.records["replies"][slots])
+
     def report(self, slots: np.ndarray) -> pa.Table:
         hellos = self._read_hellos(slots)
         views = self._read_views(slots) if self._views else {}
@@ -78,7 +71,6 @@ class _SessionTracker(Tracker[pa.Table]):
         keys, sessions = self.keys.take(slots), self.records.take(slots)
         rows, client = np.arange(len(slots)), sessions["client"].astype(np.int64)
         addresses, ports = oriented(keys, client)
-        self._directions.add(sessions["packets"], sessions["replies"])
         return pa.table(
             {
                 "file": self.files(sessions["serial"]),
@@ -135,8 +127,11 @@ class _SessionTracker(Tracker[pa.Table]):
                     break
 
     def _end_of(self, slot: int, side: int) -> bytes:
-        key = self.keys[slot]
-        return bytes(key["address"][side].tobytes() + key["port"][side].tobytes())
+        """It differs between recordings, so that a file reads the same alone and among others."""
+        key, serial = self.keys[slot], self.records["serial"][slot]
+        place = bisect(self.recordings, serial, key=attrgetter("first_serial")) - 1
+        start = self.recordings[place].first_serial.to_bytes(8)
+        return bytes(start + key["address"][side].tobytes() + key["port"][side].tobytes())
 
     def _datagram_starts(self, slot: int) -> list[bytes]:
         segments, blocks, _ = self._store
@@ -152,7 +147,8 @@ class _SessionTracker(Tracker[pa.Table]):
         """When a live reader reports each session, and when the reader of a file does."""
         last, timed_out = self.records["last"][slots], self.remembered_until(slots)
         is_closed = self.records["reset"][slots] | self.records["fin"][slots].all(axis=1)
-        silent = np.where(timed_out > self.last_time, np.inf, timed_out)
+        ends = np.array([each.last_time for each in self.recordings])[self.recording_numbers(slots)]
+        silent = np.where(timed_out > ends, np.inf, timed_out)
         closed = np.c_[last, np.minimum(last + CLOSE_LINGER, timed_out)]
         return np.where(is_closed[:, None], closed, silent[:, None]) / SECOND
 
@@ -168,7 +164,9 @@ class _SessionTracker(Tracker[pa.Table]):
         columns = {name: to_arrow(view) for name, view in zip(VIEW_COLUMNS, views, strict=True)}
         return columns | {
             "macs": to_arrow(self.records["macs"][slots]),  # for the masks
-            "recording": repeated(self.recording, len(slots)),
+            "recording": pick(
+                [each.name for each in self.recordings], self.recording_numbers(slots)
+            ),
             "reported": to_arrow(self._report_times(slots)),
         }
 

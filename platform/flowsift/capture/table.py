@@ -4,6 +4,7 @@ import secrets
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -37,6 +38,13 @@ ROWS_AT_ONCE = 8192
 _LIVE_WITHIN = 60 * SECOND
 
 
+@dataclass
+class Recording:
+    first_serial: int  # of its packets, among all that the tracker has read
+    name: str = ""
+    last_time: int = NEVER  # once it has ended
+
+
 class Tracker(ABC, Generic[Report]):
     """Follows conversations through a capture, and reports each when it has ended.
 
@@ -45,6 +53,8 @@ class Tracker(ABC, Generic[Report]):
     """
 
     other_protocols: bool
+    # A report has a fixed cost, so a short recording's rows may wait for those of the next ones.
+    lets_rows_wait = False
 
     def __init__(self, record: np.dtype, max_open: int) -> None:
         self.capacity = max_open + BATCH_PACKETS
@@ -56,7 +66,8 @@ class Tracker(ABC, Generic[Report]):
         self._buckets = np.zeros(1 << 12, np.int32)
         self._seed = secrets.randbits(63)  # so that no capture can aim at one bucket
         self._ended_early = 0
-        self.last_time = NEVER  # of the capture, once it has ended
+        self.recordings: list[Recording] = []  # those whose rows have not all been reported
+        self._waiting = np.zeros(0, np.int64)  # their slots
         self.serial = 0  # packets so far
         self._files: list[str] = []
         self._first_serials: list[int] = []
@@ -75,12 +86,15 @@ class Tracker(ABC, Generic[Report]):
     def remembered_until(self, slots: np.ndarray) -> np.ndarray:
         """When each reported conversation can be forgotten."""
 
+    def count(self, slots: np.ndarray) -> None:
+        """Take note of conversations of the latest recording as they end."""
+
     def has_room(self) -> bool:
         return bool(self.capacity - self.spare[0] + self.spare[1] >= BATCH_PACKETS)
 
-    @property
-    def recording(self) -> str:
-        return self._files[0]
+    def recording_numbers(self, slots: np.ndarray) -> np.ndarray:
+        firsts = [each.first_serial for each in self.recordings]
+        return np.searchsorted(firsts, self.records["serial"][slots], "right") - 1
 
     def files(self, serials: np.ndarray) -> pa.Array:
         """The file that holds each of these packets."""
@@ -89,11 +103,19 @@ class Tracker(ABC, Generic[Report]):
     def read(self, parts: Iterable[Input], tally: PacketCounts) -> Iterator[Report]:
         """Report as conversations end; those that end together, in the order of their starts."""
         unswept, earliest, latest, is_live = 0, NEVER, 0, False
+        recording, self._ended_early, is_short = Recording(self.serial), 0, self.lets_rows_wait
+        if not len(self._waiting):
+            self.recordings, self._files, self._first_serials = [], [], []
+        self.recordings.append(recording)
         for batch in read_packets(parts, tally, other_protocols=self.other_protocols):
             if batch.file not in self._files[-1:]:
                 self._files.append(batch.file)
                 self._first_serials.append(self.serial)
+                recording.name = recording.name or batch.file
+            if not self.has_room():
+                yield from self.report_waiting()
             while not self.has_room():
+                is_short = False
                 yield from self._end(self._least_needed(), forget=True)
             self.ingest(batch, *self._assign(batch.packets), tally)
             self.serial += len(batch.packets)
@@ -114,15 +136,35 @@ class Tracker(ABC, Generic[Report]):
             else:
                 continue
             yield from self._end(np.flatnonzero(due), forget=False)
-            unswept, earliest = 0, NEVER
-        self.last_time = latest
-        yield from self._end(np.flatnonzero(self.states[: self.spare[0]]), forget=True)
+            unswept, earliest, is_short = 0, NEVER, False
+        recording.last_time = latest
+        is_left = self.states[: self.spare[0]] != FREE
+        is_left[self._waiting] = False
+        left = np.flatnonzero(is_left)
+        yield from self._let_wait(left) if is_short else self._end(left, forget=True)
         if self._ended_early:
             tally.warn(
-                self.recording,
+                recording.name,
                 f"{self._ended_early} quiet conversations were ended early to stay within"
                 " capture.max_open",
             )
+
+    def report_waiting(self) -> Iterator[Report]:
+        slots, self._waiting = self._waiting, self._waiting[:0]
+        yield from self._report(slots)
+        _release(slots, self.keys, self.states, self._buckets, self._seed, self.spare)
+
+    def _let_wait(self, slots: np.ndarray) -> Iterator[Report]:
+        self.count(slots)
+        self.states[slots], self.deadlines[slots] = DETACHED, NEVER
+        self._buckets[:], self._waiting = 0, np.concatenate([self._waiting, slots])
+        if len(self._waiting) >= ROWS_AT_ONCE // 2:
+            yield from self.report_waiting()
+
+    def _report(self, slots: np.ndarray) -> Iterator[Report]:
+        slots = slots[np.argsort(self.records["serial"][slots])]
+        for start in range(0, len(slots), ROWS_AT_ONCE):
+            yield self.report(slots[start : start + ROWS_AT_ONCE])
 
     def _assign(self, packets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         used = self.spare[0]
@@ -145,10 +187,9 @@ class Tracker(ABC, Generic[Report]):
 
     def _end(self, slots: np.ndarray, *, forget: bool) -> Iterator[Report]:
         states = self.states[slots]
-        unreported = slots[states != REPORTED]
-        unreported = unreported[np.argsort(self.records["serial"][unreported])]
-        for start in range(0, len(unreported), ROWS_AT_ONCE):
-            yield self.report(unreported[start : start + ROWS_AT_ONCE])
+        yield from self.report_waiting()
+        self.count(unreported := slots[states != REPORTED])
+        yield from self._report(unreported)
         if not forget:
             kept, slots = slots[states > REPORTED], slots[states <= REPORTED]
             self.states[kept], self.deadlines[kept] = REPORTED, self.remembered_until(kept)

@@ -10,7 +10,7 @@ from flowsift.compute.threads import prefetched
 from flowsift.config import Overrides
 from flowsift.data.flows.dialects import IDENTIFIERS
 from flowsift.data.readers.captures import SESSION_COLUMNS
-from flowsift.data.readers.files import read_file, read_frame
+from flowsift.data.readers.files import read_file, read_frame, read_session_files
 from flowsift.data.rows import Rows
 from flowsift.data.schemas import NUMERIC_IDENTIFIERS, FlowSchema
 from flowsift.data.sources import Sources, find_files
@@ -57,6 +57,8 @@ def stream_labels(
         batches: Iterator[Rows] = (
             rows for file in files for rows in read_file(file, config, dialect, tally)
         )
+        if config.reads == "sessions":
+            batches = read_session_files(files, config, tally)
         batches = prefetched(batches) if all(file.kind for file in files) else batches
     else:
         table = pa.Table.from_pandas(inputs, preserve_index=False)

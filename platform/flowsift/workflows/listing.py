@@ -14,12 +14,12 @@ from flowsift.data.flows.dialects import DIALECTS, FEATURES, IDENTIFIERS, Dialec
 from flowsift.data.readers.captures import (
     ONE_PACKET,
     SESSION_COLUMNS,
-    Parts,
+    Recordings,
     capture_flows,
     capture_sessions,
 )
+from flowsift.data.readers.files import opened
 from flowsift.data.sources import Sources, find_files
-from flowsift.io.inputs import Input, open_input
 from flowsift.io.storage import PathLike
 from flowsift.workflows.row_stream import RowStream
 
@@ -53,8 +53,8 @@ def stream_sessions(captures: Sources, config: ConfigSource, settings: Overrides
     chosen = load_config(config, settings)
     check_scope(as_mapping(settings), chosen, "sessions")
 
-    def read(source: Input, later_parts: Parts, tally: PacketCounts) -> Iterator[pa.Table]:
-        return capture_sessions(source, chosen, tally, later_parts, views=False)
+    def read(recordings: Recordings, tally: PacketCounts) -> Iterator[pa.Table]:
+        return capture_sessions(recordings, chosen, tally, views=False)
 
     return _stream(captures, read, [*SESSION_COLUMNS, "dropped"])
 
@@ -66,9 +66,10 @@ def stream_flows(captures: Sources, config: ConfigSource, settings: Overrides) -
     # Today's corrected meter stands in for its 2021 version, whose few differences are not kept.
     dialect = DIALECTS["corrected"] if dialect.meter == "corrected" else dialect
 
-    def read(source: Input, later_parts: Parts, tally: PacketCounts) -> Iterator[pa.Table]:
+    def read(recordings: Recordings, tally: PacketCounts) -> Iterator[pa.Table]:
         return (
             _as_written_by(dialect, table, tally)
+            for source, later_parts in recordings
             for table in capture_flows(source, chosen, dialect, tally, later_parts)
         )
 
@@ -92,18 +93,14 @@ def _as_written_by(dialect: Dialect, table: pa.Table, tally: PacketCounts) -> pa
 
 def _stream(
     captures: Sources,
-    read: Callable[[Input, Parts, PacketCounts], Iterator[pa.Table]],
+    read: Callable[[Recordings, PacketCounts], Iterator[pa.Table]],
     columns: list[str],
 ) -> RowStream:
     files, tally = find_files(captures), PacketCounts()
-
-    def tables() -> Iterator[pa.Table]:
-        for file in files:
-            with open_input(file.location) as source:
-                yield from read(source, file.later_parts, tally)
+    tables = read(opened(files), tally)
 
     def summary() -> dict[str, Any]:
         return {"packets": tally.packets, "skipped_packets": dict(tally.skipped)}
 
     are_files = all(file.kind for file in files)
-    return RowStream(prefetched(tables()) if are_files else tables(), columns, summary, files)
+    return RowStream(prefetched(tables) if are_files else tables, columns, summary, files)

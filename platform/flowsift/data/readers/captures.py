@@ -1,13 +1,13 @@
 """Reads a capture as sessions, or as the flows of one of CICFlowMeter's versions."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 
 from flowsift.capture.directions import Directions
 from flowsift.capture.packets import PacketCounts
-from flowsift.capture.sessions import read_sessions
+from flowsift.capture.sessions import SessionTracker
 from flowsift.compute.arrow import pick, to_arrow, to_numpy
 from flowsift.config import Config
 from flowsift.data.flows.dialects import DIALECTS, FEATURES, METERS, Dialect, dialect_named
@@ -24,6 +24,7 @@ SESSION_COLUMNS = (
 )
 ONE_PACKET = "one packet, which the original meter discards"
 Parts = Sequence[Location]  # the files that carry on a rotated capture
+Recordings = Iterable[tuple[Input, Parts]]
 
 
 def read_capture(
@@ -35,7 +36,7 @@ def read_capture(
 ) -> Iterator[Rows]:
     """Sessions, or flows as `expected`'s meter computes them if the method reads those."""
     if config.reads != "flows":
-        tables = capture_sessions(source, config, tally, later_parts, views=True)
+        tables = capture_sessions([(source, later_parts)], config, tally, views=True)
         return map(Rows, tables)
     usual = expected or DIALECTS["corrected"]
     dialect = dialect_named(config.data.dialect) if config.data.dialect else usual
@@ -48,12 +49,17 @@ def read_capture(
 
 
 def capture_sessions(
-    source: Input, config: Config, tally: PacketCounts, later_parts: Parts = (), *, views: bool
+    recordings: Recordings, config: Config, tally: PacketCounts, *, views: bool
 ) -> Iterator[pa.Table]:
-    own, directions, parts = PacketCounts(), Directions(), _opened(source, later_parts)
-    for table in read_sessions(parts, config.capture, own, directions, views=views):
+    """The sessions of one recording after another. Short ones share tables."""
+    tracker = SessionTracker(config.capture, views)
+    for source, later_parts in recordings:
+        own, tracker.directions = PacketCounts(), Directions()
+        for table in tracker.read(_opened(source, later_parts), own):
+            yield refine(table, config.refine)
+        _account(source, own, tracker.directions, tally)
+    for table in tracker.report_waiting():
         yield refine(table, config.refine)
-    _account(source, own, directions, tally)
 
 
 def capture_flows(

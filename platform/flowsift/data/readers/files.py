@@ -1,6 +1,7 @@
 """Gives each source file to the reader of its kind."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import groupby
 
 import pyarrow as pa
 
@@ -8,7 +9,7 @@ from flowsift.capture.containers import is_capture
 from flowsift.capture.packets import PacketCounts
 from flowsift.config import Config, RowKind
 from flowsift.data.flows.dialects import Dialect
-from flowsift.data.readers.captures import read_capture
+from flowsift.data.readers.captures import Recordings, capture_sessions, read_capture
 from flowsift.data.readers.payload_rows import read_payload_rows
 from flowsift.data.readers.sequences import holds_sequences, read_sequences, sequence_rows
 from flowsift.data.readers.shards import StoredDataset
@@ -34,6 +35,23 @@ def read_file(
                 yield from read_sequences(source, config.data)
             else:
                 yield from read_table(source, config.data, expected)
+
+
+def read_session_files(
+    files: Iterable[SourceFile], config: Config, tally: PacketCounts
+) -> Iterator[Rows]:
+    """As `read_file` on each in turn, but the sessions of small captures share batches."""
+    for is_capture_file, run in groupby(files, lambda file: file.kind == "capture"):
+        if is_capture_file:
+            yield from map(Rows, capture_sessions(opened(run), config, tally, views=True))
+        else:
+            yield from (rows for file in run for rows in read_file(file, config, None, tally))
+
+
+def opened(files: Iterable[SourceFile]) -> Recordings:
+    for file in files:
+        with open_input(file.location) as source:
+            yield source, file.later_parts
 
 
 def read_frame(
