@@ -1,19 +1,23 @@
-"""The ensemble beside XGBoost on the same folds, with its ablation and its harder cases."""
+"""The ensemble beside its peers on the same folds, with its ablation and its harder cases."""
 
 import time
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
+from sklearn.ensemble import RandomForestClassifier
+from xgboost import XGBClassifier
 
 import flowsift
 from common import DATA, SCRATCH, captures, fastest, report, run_parts
 from flowsift.compute.arrow import to_arrow, to_numpy
+from flowsift.compute.threads import threads
 from flowsift.config import load_config
 from flowsift.data.counts import RowCounts
 from flowsift.data.groups import fold_numbers
+from flowsift.data.schemas import SessionSchema
 from flowsift.data.splits import grouping_of, split_around, split_rows
-from flowsift.evaluation.peer import fit_xgboost
+from flowsift.evaluation.peer import fit_estimator, fit_xgboost
 from flowsift.evaluation.scoring import classify_table, score_model, score_peer
 from flowsift.io.storage import Location
 from flowsift.models.kinds import fit_model
@@ -31,18 +35,42 @@ CHEAP_VARIANTS = [
 ][1:-1]
 
 
+def sizes_and_gaps(table):
+    return np.c_[to_numpy(table["sizes"]), to_numpy(table["gaps"])].astype(np.float32)
+
+
+def every_view(table):
+    return SessionSchema().peer_features(table, CONFIG.mask)
+
+
+def fit_peer(kind, features, rows, config):
+    return fit_estimator(kind(n_jobs=threads(), random_state=config.seed), features, rows)
+
+
+PEERS = {
+    "xgboost": fit_xgboost,
+    "xgboost on sizes": partial(fit_peer, XGBClassifier, sizes_and_gaps),
+    "forest": partial(fit_peer, RandomForestClassifier, every_view),
+    "forest on sizes": partial(fit_peer, RandomForestClassifier, sizes_and_gaps),
+}
+
+
 def measure(name, config, parts, results, runtime=None):
     start = time.perf_counter()
-    if name == "xgboost":
-        model = classify = fit_xgboost(parts.train, config)
+    if name in PEERS:
+        model = classify = PEERS[name](parts.train, config)
         scored = score_peer(model, parts.train.classes, parts.test, time.perf_counter() - start)
     else:
         model = fit_model(parts, config, runtime)
         classify = partial(classify_table, model)
         scored = score_model(model, parts.test, time.perf_counter() - start)
-    runs = 5 if name == "paper" else 50  # the others take milliseconds
+    runs = 3 if name in ("paper", "forest", "forest on sizes") else 20
     scored.us_per_row = fastest(partial(classify, parts.test.table), runs) * 1e6 / len(parts.test)
-    results.setdefault(name, []).append(scored.summary())
+    figures = scored.summary()
+    if name not in PEERS:
+        alone = model.predict(model.inputs(parts.test.table)).labels
+        figures["alone"] = (alone == parts.test.labels).mean()
+    results.setdefault(name, []).append(figures)
     return model
 
 
@@ -73,14 +101,12 @@ def five_folds(title, source, margin):
         }
         for name, own in variants.items():
             measure(name, own, parts, results, runtime)
-        measure("xgboost", config, parts, results)
+        for name in PEERS:
+            measure(name, config, parts, results)
     means = show(title, results)
     ours, trees = means["default"], means["xgboost"]
-    report(
-        f"{title}, points above XGBoost",
-        100 * (ours["accuracy"] - trees["accuracy"]),
-        at_least=margin,
-    )
+    lead = 100 * (ours["alone"] - max(means[name]["accuracy"] for name in PEERS))
+    report(f"{title}, points above the best peer, each session alone", lead, at_least=margin)
     report(f"{title}, times as fast", trees["us_per_row"] / ours["us_per_row"], at_least=1)
     report(f"{title}, calibration error", ours["calibration_error"], at_most=0.05)
 
@@ -109,7 +135,8 @@ def android():
                     harder.setdefault(case, []).append(
                         (model.predict(model.inputs(table)).labels == parts.test.labels).mean()
                     )
-        measure("xgboost", config, parts, results)
+        for name in PEERS:
+            measure(name, config, parts, results)
     means = show("Android 7.1 to 8.1", results)
     report("default", means["default"]["accuracy"], at_least=0.94)
     report("name hidden", means["name hidden"]["accuracy"], at_least=0.88)
@@ -185,8 +212,8 @@ def paper():
 
 
 def novelty_model(sources):
-    """The flags do not depend on the experts, so the quickest are trained."""
-    loaded = read_training_data(sources, CONFIG.updated(["ensemble.experts=[sizes+name]"]))
+    """With `fast`, since the trees take most of the time and change few flags."""
+    loaded = read_training_data(sources, load_config("fast"))
     parts = split_rows(loaded.rows, loaded.config, RowCounts(), test=False)
     model = fit_model(parts, loaded.config)
     model.training["background"] = []
