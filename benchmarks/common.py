@@ -13,6 +13,7 @@ SCRATCH = ROOT / "scratch"
 FLOWSIFT = Path(sys.executable).with_name("flowsift")
 SCRATCH.mkdir(exist_ok=True)
 os.environ["FLOWSIFT_HOME"] = str(SCRATCH / "home")
+os.environ.setdefault("GOMP_SPINCOUNT", "3000")  # as the command does, for a busy machine
 
 
 def captures(archive):
