@@ -86,6 +86,9 @@ class Cluster:
             node.wait()
 
     def submit(self, job, *arguments):
+        return self.submit_command("python", f"jobs/{job}.py", *map(str, arguments), "--json")
+
+    def submit_command(self, *entrypoint):
         submit = [
             "ray",
             "job",
@@ -95,7 +98,7 @@ class Cluster:
             "--runtime-env",
             "jobs/runtime_env.yaml",
         ]
-        command = [*submit, "--", "python", f"jobs/{job}.py", *map(str, arguments), "--json"]
+        command = [*submit, "--", *entrypoint]
         return subprocess.Popen(
             command,
             cwd=ROOT,

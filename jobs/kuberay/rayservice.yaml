@@ -15,6 +15,7 @@ spec:
   rayClusterConfig:
     rayVersion: "2.61.0"
     authOptions: {mode: token}  # the operator makes the token, since it must call Ray too
+    enableInTreeAutoscaling: true  # without it, maxReplicas does nothing
     headGroupSpec:
       rayStartParams: {}
       template:

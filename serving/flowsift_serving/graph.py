@@ -20,7 +20,6 @@ from flowsift.client import TOKEN_VARIABLE
 from flowsift.config import home, validate
 from flowsift.data.sessions.views import Sessions
 from flowsift.errors import InputError
-from flowsift.experts import NetworkExpert
 from flowsift.io.storage import Location
 from flowsift.models.prediction import Prediction
 from flowsift.models.sessions.model import SessionModel
@@ -84,8 +83,9 @@ def _split(name: str, config: ServerConfig) -> serve.Application | None:
     if not isinstance(model, SessionModel):
         return None
     experts = []
-    for route in model.ensemble.routes:
-        is_network = isinstance(model.ensemble.members[route.members[0]], NetworkExpert)
+    for route, is_network in zip(
+        model.ensemble.routes, model.ensemble.is_network_route(), strict=True
+    ):
         deployment = serve.deployment(
             Expert,
             name=re.sub(r"[^\w+.-]", "_", f"{name}.{route.name}"),

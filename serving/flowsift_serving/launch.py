@@ -13,6 +13,7 @@ from flowsift.errors import InputError
 from flowsift.execution import connection
 from flowsift.io.ports import check_free
 from flowsift.io.storage import Location, PathLike
+from flowsift.models.sessions.model import SessionModel
 from flowsift.workflows.models import fetch, is_tracked, served_name
 from flowsift_serving.access import is_loopback
 from flowsift_serving.settings import ServerConfig
@@ -67,8 +68,10 @@ def running(config: ServerConfig, host: str = "127.0.0.1", port: int = 0) -> Ite
             " or more"
         )
     port = check_free(host, port)
+    networks = 0
     for name, source in config.models.items():  # a bad model is refused before Ray starts
-        ModelVersion.of(name, fetch(source), source, config)
+        model = ModelVersion.of(name, fetch(source), source, config).model
+        networks += sum(model.ensemble.is_network_route()) if isinstance(model, SessionModel) else 0
     is_embedded = not connection.is_configured()
     for name, value in SERVE_ENVIRONMENT.items():
         os.environ.setdefault(name, value)
@@ -77,10 +80,12 @@ def running(config: ServerConfig, host: str = "127.0.0.1", port: int = 0) -> Ite
 
         from flowsift_serving.graph import application
 
-        if config.experts.gpus > capacity.most_gpus:
+        each = config.experts.gpus
+        needed = each * max(networks * config.experts.min_replicas * (config.layout == "split"), 1)
+        if needed > capacity.most_gpus:
             raise InputError(
-                f"experts.gpus={config.experts.gpus:g}, but this cluster can have at most"
-                f" {capacity.most_gpus:g} GPU(s)"
+                f"experts.gpus={each:g} needs {needed:g} GPU(s) for these models, but this cluster"
+                f" can have at most {capacity.most_gpus:g}"
             )
         logging.getLogger("ray.serve").setLevel(logging.ERROR)
         quiet = {"log_level": "ERROR", "enable_access_log": False}

@@ -55,6 +55,11 @@ def connected() -> Iterator["Capacity"]:
 def _join(stack: ExitStack) -> None:
     import ray
 
+    if os.environ["RAY_ADDRESS"].startswith("ray://"):
+        raise InputError(
+            f"RAY_ADDRESS={os.environ['RAY_ADDRESS']}: Ray Client cannot run Ray Train or Tune."
+            " Submit a job with `ray job submit`, or run this on a node with RAY_ADDRESS=auto."
+        )
     stack.callback(ray.shutdown)
     try:
         ray.init(logging_level=logging.ERROR, log_to_driver=False)
@@ -137,10 +142,10 @@ class Capacity:
         nodes = sum(node["Alive"] for node in ray.nodes())
         return cls(int(present.get("CPU", 1)), present.get("GPU", 0), nodes, *most)
 
-    def gpus_each(self, config: ClusterConfig, workers: int) -> float:
+    def gpus_each(self, config: ClusterConfig, workers: int, *, wanted: bool = True) -> float:
         """GPUs for each of `workers` that run together. More than there can ever be is an error."""
         if config.gpus is None:
-            return 1 if self.gpus >= workers else 0
+            return 1 if wanted and self.gpus >= workers else 0
         if config.gpus * workers > self.most_gpus:
             raise InputError(
                 f"cluster.gpus={config.gpus:g} for {workers} worker(s) needs"

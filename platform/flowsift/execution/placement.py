@@ -39,7 +39,7 @@ def placed(config: Config, output: Location, key: str, hooks: Hooks) -> Iterator
         folder.remove_folder()
         return
     with connection.connected() as capacity:
-        from flowsift.execution.tasks import worker_gpu_fault
+        from flowsift.execution.tasks import run_all, worker_gpu_fault
 
         folder = scratch_folder(config, output, key, capacity.nodes)
         if gpus := capacity.gpus_each(cluster, (cluster.workers or 1) if has_workers else 1):
@@ -47,7 +47,10 @@ def placed(config: Config, output: Location, key: str, hooks: Hooks) -> Iterator
         if has_workers:
             from flowsift.execution.train import run_on_workers
 
-            yield Runtime(hooks, run_loop=partial(run_on_workers, config=cluster, storage=folder))
+            run_loop = partial(run_on_workers, config=cluster, storage=folder)
+            yield Runtime(
+                hooks, run_loop=run_loop, run_each=partial(run_all, retries=cluster.retries)
+            )
         else:
             from flowsift.execution.swarm import task_scorer
 

@@ -27,17 +27,18 @@ def run_tasks(
     items: Mapping[Key, Any],
     *shared: Any,
     retries: int,
-    gpus: float = 0,
+    gpus: Callable[[Key], float] = lambda key: 0,
     needs: Callable[[Key], Iterable[Key]] = lambda key: (),
 ) -> Iterator[tuple[Key, Result | Exception]]:
     """`function(item, *shared, *results that it needs)` or its failure, as each finishes.
 
     `shared` travels once, and a result is freed once it has been seen and used.
     """
-    task = ray.remote(num_cpus=1, num_gpus=gpus, max_retries=retries)(_call)
+    task = ray.remote(num_cpus=1, max_retries=retries)(_call)
     stored, references = [ray.put(each) for each in shared], dict[Key, Any]()
     for key, item in items.items():
-        references[key] = task.remote(function, item, *stored, *map(references.get, needs(key)))
+        placed = task.options(num_gpus=gpus(key))
+        references[key] = placed.remote(function, item, *stored, *map(references.get, needs(key)))
     waiting = {references.pop(key): key for key in items}
     try:
         while waiting:
@@ -50,6 +51,16 @@ def run_tasks(
     finally:
         for reference in waiting if ray.is_initialized() else ():
             ray.cancel(reference)
+
+
+def run_all(
+    function: Callable[..., Result], items: Mapping[Key, Any], *shared: Any, retries: int
+) -> Iterator[tuple[Key, Result]]:
+    """As `run_tasks`, but the first failure ends them all."""
+    for key, result in run_tasks(function, items, *shared, retries=retries):
+        if isinstance(result, Exception):
+            raise result
+        yield key, result
 
 
 def task_device() -> str:

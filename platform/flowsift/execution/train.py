@@ -1,6 +1,7 @@
 """Runs the ensemble's training loop on a Ray Train worker group."""
 
 import logging
+import math
 import os
 import tempfile
 import threading
@@ -17,6 +18,7 @@ import torch
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from flowsift.config import ClusterConfig
+from flowsift.errors import InputError
 from flowsift.execution.connection import Capacity
 from flowsift.execution.gpu import backend_for
 from flowsift.execution.tasks import task_device
@@ -37,7 +39,9 @@ def run_on_workers(
         int(capacity.gpus) if len(problem.networks) > 1 and config.gpus != 0 else 1, 1
     )
     gpus = capacity.gpus_each(config, workers)
-    cpus = cpus_each(_node_sizes(), capacity.most_cpus, workers)
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    sizes = [int(node["CPU"]) for node in nodes if node.get("CPU", 0) >= 1]
+    cpus = min(cpus_each(sizes, capacity.most_cpus, workers), cpus_beside(gpus, nodes, capacity))
     backend = backend_for(gpus)
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     mailbox = ray.remote(num_cpus=0, scheduling_strategy=here)(_Mailbox).remote()
@@ -87,9 +91,15 @@ def cpus_each(nodes: list[int], most_cpus: float, workers: int) -> float:
     return min((most_cpus - lost) / workers, max(min(left) // -(-workers // len(left)), 1))
 
 
-def _node_sizes() -> list[int]:
-    sizes = (int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"])
-    return [size for size in sizes if size]
+def cpus_beside(gpus: float, nodes: list[dict[str, float]], capacity: Capacity) -> float:
+    """The most CPUs that leave room for a worker on every GPU, whatever other nodes hold."""
+    if not gpus:
+        return math.inf
+    able = [node for node in nodes if node.get("GPU", 0) >= gpus]
+    if not able and capacity.most_gpus <= capacity.gpus:
+        raise InputError(f"cluster.gpus={gpus:g}, but no node of this cluster has so many GPUs")
+    # A node that the autoscaler has yet to add may be of any size.
+    return min((node.get("CPU", 0) / (node["GPU"] // gpus) for node in able), default=1)
 
 
 def _is_one_machine(capacity: Capacity) -> bool:

@@ -25,6 +25,7 @@ from flowsift.errors import InputError
 from flowsift.execution.connection import Capacity
 from flowsift.execution.swarm import task_scorer
 from flowsift.execution.tasks import task_device
+from flowsift.models.kinds import model_class
 from flowsift.models.runtime import Runtime
 from flowsift.search.record import SearchRecord
 from flowsift.search.study import build_study, objectives, tell
@@ -55,7 +56,8 @@ def run_trials(
     Trial n takes `fixed[n]` as its settings if there is one.
     """
     cluster, capacity = runner.config.cluster, Capacity.now()
-    gpus = capacity.gpus_each(cluster, 1)
+    needs_gpu = model_class(runner.config.method).needs_gpu(runner.config)
+    gpus = capacity.gpus_each(cluster, 1, wanted=needs_gpu)
     slots = min(capacity.most_cpus, capacity.most_gpus / gpus) if gpus else capacity.most_cpus
     # Beyond a few dozen at once, trials would start before there is anything to learn from.
     together = max(min(cluster.workers or min(int(slots), 32), len(numbers)), 1)

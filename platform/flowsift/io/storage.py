@@ -15,6 +15,8 @@ from flowsift.errors import InputError, check_uri, file_errors_named, redact
 from flowsift.io.interrupts import is_stream
 
 PathLike = str | os.PathLike[str]
+_BYTES_A_REQUEST = 1 << 20
+_LARGEST_MOVE = 5 << 30  # S3 moves by copying, and copies no more in one request
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,7 @@ class Location:
         with file_errors_named(self):
             if self.is_local:  # pyarrow cannot open pipes
                 return open(self.path, "rb")
-            return io.BufferedReader(self.filesystem.open_input_file(self.path))
+            return io.BufferedReader(self.filesystem.open_input_file(self.path), _BYTES_A_REQUEST)
 
     def read(self) -> bytes:
         with self.open() as stream:
@@ -110,9 +112,19 @@ class Location:
                     os.makedirs(target.parent.path, exist_ok=True)
                 with self.filesystem.open_output_stream(draft.path, compression=None) as stream:
                     yield stream
-                self.filesystem.move(draft.path, target.path)
+                draft._move_to(target)
         finally:
             draft.remove()
+
+    def _move_to(self, target: "Location") -> None:
+        if self.is_local or self.info().size < _LARGEST_MOVE:
+            self.filesystem.move(self.path, target.path)
+            return
+        # Seen as another filesystem, it is uploaded again in parts.
+        source = fs.SubTreeFileSystem(self.parent.path, self.filesystem)
+        fs.copy_files(
+            self.base_name, target.path, source, self.filesystem, chunk_size=16 * _BYTES_A_REQUEST
+        )
 
     def write(self, content: bytes) -> None:
         with self.create() as stream:

@@ -57,6 +57,11 @@ class Model(ABC, Generic[Inputs]):
         """Refuse those that cannot work, before any data is read."""
 
     @classmethod
+    def needs_gpu(cls, config: Config) -> bool:
+        """Whether many trainings finish sooner by waiting for GPUs than with a CPU each."""
+        return False
+
+    @classmethod
     def steps(cls, config: Config) -> int:
         return 0
 

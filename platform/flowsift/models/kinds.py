@@ -30,7 +30,7 @@ def fit_model(split: Split, config: Config, runtime: Runtime | None = None) -> M
         "rows": dict(zip(rows.classes, np.bincount(rows.labels).tolist(), strict=True)),
         "split": split.rule,
         "validation": validation_scores(probabilities, rows.labels[split.is_validation]),
-        "profile": runtime.cache.get(
+        "profile": runtime.cache.reuse(
             "profile", lambda: profile(rows.schema.drift_features(rows.table))
         ),
     }

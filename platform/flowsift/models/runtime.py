@@ -1,6 +1,6 @@
 """What a model is told about where it trains."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
@@ -13,26 +13,31 @@ from flowsift.io.progress import bar
 Result = TypeVar("Result")
 
 
-class FitCache:
+class FitCache(dict[Hashable, Any]):
     """Work that later trainings on the same rows can reuse. It must not outlive those rows."""
 
-    def __init__(self) -> None:
-        self._results: dict[Hashable, Any] = {}
+    def reuse(self, key: Hashable, compute: Callable[[], Result]) -> Result:
+        if key not in self:
+            self[key] = compute()
+        return self[key]
 
-    def get(self, key: Hashable, compute: Callable[[], Result]) -> Result:
-        if key not in self._results:
-            self._results[key] = compute()
-        return self._results[key]
+
+def _in_turn(
+    function: Callable[..., Any], items: Mapping[Any, Any], *shared: Any
+) -> Iterator[tuple[Any, Any]]:
+    """Each key, with `function(item, *shared)`. A cluster yields them in any order."""
+    return ((key, function(item, *shared)) for key, item in items.items())
 
 
 @dataclass
 class Runtime:
-    """Loops run in this process, on `device`, unless one of the two functions takes them over."""
+    """Work runs in this process, on `device`, unless one of the three functions takes it over."""
 
     hooks: Hooks = field(default_factory=Hooks)
     device: str = "cpu"
     run_loop: Callable[[Any, Hooks], Checkpoint] | None = None  # trains networks on workers
     scorer: Callable[[Any], Callable[[np.ndarray], np.ndarray]] | None = None  # of particles
+    run_each: Callable[..., Iterator[tuple[Any, Any]]] = _in_turn
     cache: FitCache = field(default_factory=FitCache)
 
     @contextmanager

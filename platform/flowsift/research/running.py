@@ -20,7 +20,7 @@ from flowsift.evaluation.scoring import FromTable, Scored, score_model, score_pe
 from flowsift.execution.connection import Capacity
 from flowsift.models.base import Model
 from flowsift.models.flows.network import fit_scaling, scale
-from flowsift.models.kinds import fit_model
+from flowsift.models.kinds import fit_model, model_class
 from flowsift.models.runtime import Runtime
 from flowsift.models.sessions.model import SessionModel
 from flowsift.research.combiners import SelectionNet, Vote
@@ -51,7 +51,15 @@ def run_candidates(
         for candidate in sorted(candidates, key=lambda each: each.turn)
         for number in range(splits)
     }
-    gpus = Capacity.now().gpus_each(config, 1)
+    capacity = Capacity.now()
+
+    def gpus(key: tuple[str, int]) -> float:
+        candidate = items[key][0]
+        if candidate.name in BASELINES:
+            return 0
+        has_networks = model_class(candidate.config.method).needs_gpu(candidate.config)
+        return capacity.gpus_each(config, 1, wanted=has_networks or bool(candidate.checkpoint))
+
     return run_tasks(_as_task, items, split, retries=config.retries, gpus=gpus, needs=needs)
 
 

@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 
+import joblib
 import pytest
 import yaml
 
@@ -50,6 +51,12 @@ def test_a_job_leaves_a_model_that_outlives_it(head):
     result = result_of(head.submit("train", "platform/flowsift/sample/apps", "-o", "models/apps"))
     assert result["model"] == str(head.folder / "node0/models/apps") and result["accuracy"] > 0.95
     assert flowsift.evaluate(result["model"], SAMPLE / "apps/ssh")["accuracy"] == 1
+
+
+def test_a_job_s_driver_gets_every_core(head):
+    script = "import flowsift.cli.job as j, os; j._take_every_core(); print(os.environ[j._THREADS])"
+    job = head.submit_command("python", "-c", script)
+    assert str(joblib.cpu_count()) in job.communicate(timeout=120)[0].splitlines()
 
 
 def test_swarm_tasks_trials_and_workers_are_placed_on_gpus(head, tmp_path):

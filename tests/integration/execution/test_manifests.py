@@ -23,6 +23,7 @@ WORKERS = GROUP | {"groupName": TEXT, "minReplicas": COUNT, "maxReplicas": COUNT
 CLUSTER = fields(
     {"headGroupSpec": fields(GROUP)},
     rayVersion=TEXT,
+    enableInTreeAutoscaling={"type": "boolean"},
     authOptions=fields({"mode": {"enum": ["token", "disabled"]}}),
     workerGroupSpecs={"type": "array", "items": fields(WORKERS, replicas=COUNT)},
 )
@@ -47,6 +48,8 @@ def test_a_manifest_fits_kuberay_s_api(kind):
     cluster = written["spec"].get("rayClusterSpec") or written["spec"]["rayClusterConfig"]
     assert f"ray=={cluster['rayVersion']}" in (ROOT / "constraints.txt").read_text().split()
     assert cluster["authOptions"]["mode"] == "token"
+    can_grow = any(each["maxReplicas"] > each["replicas"] for each in cluster["workerGroupSpecs"])
+    assert can_grow == cluster.get("enableInTreeAutoscaling", False)
     for group in (cluster["headGroupSpec"], *cluster["workerGroupSpecs"]):
         pod = {"apiVersion": "v1", "kind": "Pod", "metadata": written["metadata"]}
         version = kubernetes_validate.latest_version()

@@ -116,6 +116,20 @@ def stored(prefix):
     return Location.of(prefix).files() if Location.of(prefix).exists() else []
 
 
+def test_an_output_too_large_to_copy_in_one_request_arrives_whole(site, monkeypatch):
+    monkeypatch.setattr("flowsift.io.storage._LARGEST_MOVE", 1000)
+    (Location.of("s3://site/large") / "rows.gz").write(content := os.urandom(20 << 20))
+    assert Location.of("s3://site/large/rows.gz").read() == content
+    listed = fs.FileSystem.from_uri("s3://site")[0].get_file_info(fs.FileSelector("site/large"))
+    assert [each.base_name for each in listed] == ["rows.gz"]
+
+
+def test_a_small_read_fetches_enough_for_the_next_ones(site):
+    Location.of("s3://site/read").write(bytes(3 << 20))
+    with Location.of("s3://site/read").open() as stream:
+        assert stream.read(8192) and stream.raw.tell() == 1 << 20
+
+
 def test_prepare_and_a_two_worker_training(site):
     assert (
         result_of(site.submit("prepare", "s3://site/in/apps", "-o", "s3://site/apps"))["rows"] > 300

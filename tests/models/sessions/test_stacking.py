@@ -3,7 +3,7 @@ import pytest
 
 from flowsift.config import EnsembleConfig
 from flowsift.data.sessions.views import Sessions
-from flowsift.models.runtime import FitCache
+from flowsift.models.runtime import Runtime
 from flowsift.models.sessions.ensemble import Agreement, Ensemble
 from flowsift.models.sessions.stacking import calibrate_agreement, fit_members, route_scores
 
@@ -54,6 +54,6 @@ def test_the_selector_s_scores_come_from_experts_that_did_not_see_the_row():
     random, sessions = np.random.default_rng(0), Sessions.made_up(300)
     sessions.sizes[:], labels = random.integers(1, 400, (300, 30)), random.integers(2, size=300)
     ensemble = Ensemble(EnsembleConfig(experts=["sizes"]), 2)
-    (scores,) = fit_members(ensemble, sessions, labels, np.arange(300), 0, FitCache())
+    (scores,) = fit_members(ensemble, sessions, labels, np.arange(300), 0, Runtime())
     assert (ensemble.members["sizes"].scores(sessions).argmax(axis=1) == labels).mean() > 0.9
     assert (scores.argmax(axis=1) == labels).mean() < 0.65

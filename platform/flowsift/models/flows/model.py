@@ -48,7 +48,7 @@ class FlowModel(Model[np.ndarray]):
         assert isinstance(given, FlowSchema)
         answers = rows.labels, split.is_validation
         with bar("Selecting features", 1) as advance:
-            selection = runtime.cache.get(
+            selection = runtime.cache.reuse(
                 (settings.selection, settings.scaling, config.seed),
                 lambda: choose_features(
                     settings,

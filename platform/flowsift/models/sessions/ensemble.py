@@ -91,6 +91,9 @@ class Ensemble:
         members = self.members.values()
         return any(isinstance(each, NetworkExpert) and not each.schedule for each in members)
 
+    def is_network_route(self) -> list[bool]:
+        return [isinstance(self.members[route.members[0]], NetworkExpert) for route in self.routes]
+
     def views(self, table: pa.Table, mask: MaskConfig) -> Sessions:
         format_4 = bool(self.state["format_4_masks"][0])
         return Sessions.from_table(table, mask, heads=self.reads_heads, format_4=format_4)

@@ -58,6 +58,7 @@ class Views:
 def remember(views: Views, labels: np.ndarray) -> np.ndarray:
     """A bit for each pair of a token and a class. Rows with the label -1 are left out."""
     bits = np.zeros(_MOST_BITS // 8, np.uint8)
+    assert views.is_common is not None, "they come from `to_remember`"
     _mark(*views.payload, views.is_common, labels, bits)
     for tokens, starts in views.others:
         _mark(tokens, starts, np.ones(starts[-1], bool), labels, bits)

@@ -36,7 +36,7 @@ def fit_ensemble(
 ) -> Fitted:
     """Train it in place on `sessions`, which are the views of the split's training rows."""
     config, labels, is_validation = ensemble.config, split.train.labels, split.is_validation
-    scores = fit_members(ensemble, sessions, labels, split.groups, seed, runtime.cache)
+    scores = fit_members(ensemble, sessions, labels, split.groups, seed, runtime)
     view_sets = ensemble.view_sets(sessions)
     usable = np.asarray(ensemble.open_routes(view_sets).any(axis=1))
     if not (usable & ~is_validation).any() or not (usable & is_validation).any():

@@ -47,6 +47,10 @@ class SessionModel(Model[Sessions]):
         Ensemble(config.ensemble, 2)
 
     @classmethod
+    def needs_gpu(cls, config: Config) -> bool:
+        return Ensemble(config.ensemble, 2).has_networks
+
+    @classmethod
     def steps(cls, config: Config) -> int:
         return config.ensemble.epochs
 
@@ -55,8 +59,10 @@ class SessionModel(Model[Sessions]):
         from flowsift.models.sessions.fitting import fit_ensemble
 
         rows, ensemble = split.train, Ensemble(config.ensemble, len(split.train.classes))
-        cache = runtime.cache.get(config.mask, FitCache)
-        sessions = cache.get(ensemble.reads_heads, lambda: ensemble.views(rows.table, config.mask))
+        cache = runtime.cache.reuse(config.mask, FitCache)
+        sessions = cache.reuse(
+            ensemble.reads_heads, lambda: ensemble.views(rows.table, config.mask)
+        )
         fitted = fit_ensemble(ensemble, sessions, split, config.seed, replace(runtime, cache=cache))
         is_scored = np.flatnonzero(~np.isnan(fitted.probabilities[:, 0]))
         kept = _some_groups(is_scored, split.groups[fitted.held_out[is_scored]], config.seed)

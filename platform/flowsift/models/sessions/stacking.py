@@ -1,7 +1,7 @@
 """Fits the experts that train themselves, and gets honest scores from them for the selector."""
 
 import zlib
-from functools import partial
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,11 +11,12 @@ from flowsift.data.sessions.views import Sessions
 from flowsift.experts import FittedExpert
 from flowsift.experts.base import State
 from flowsift.io.progress import bar
-from flowsift.models.runtime import FitCache
+from flowsift.models.runtime import Runtime
 from flowsift.models.sessions.ensemble import Agreement, Ensemble, is_whole
 
 _ENOUGH_ROWS = 40_000  # beyond so many, a fold's expert learns from every second row
 _ROWS_FOR_OWN_SCALES = 30
+_ALL = -1  # in place of a fold
 
 
 def fit_members(
@@ -24,7 +25,7 @@ def fit_members(
     labels: np.ndarray,
     groups: np.ndarray,
     seed: int,
-    cache: FitCache,
+    runtime: Runtime,
 ) -> np.ndarray:
     """Fit each such member on all rows. Returns out-of-fold scores: members × rows × classes."""
     ensemble.state["cut_payloads"][0] = is_whole(sessions).mean() < 0.5
@@ -36,15 +37,26 @@ def fit_members(
     ensemble.state["trained"] = worthy if is_enough else trained
     folds = _folds(labels, groups, ensemble.config.folds, seed)
     scores = np.zeros((len(ensemble.members), len(labels), ensemble.n_classes), np.float32)
-    with bar("Fitting experts", len(ensemble.members)) as advance:
-        for number, (name, member) in enumerate(ensemble.members.items()):
-            if isinstance(member, FittedExpert) and ensemble.state["trained"][number]:
-                rows, own_seed = able[:, number], (seed + zlib.crc32(name.encode())) % 2**31
-                member.state, scores[number] = cache.get(
-                    (name, repr(member.options), ensemble.config.folds, seed, rows.tobytes()),
-                    partial(_cross_fit, member, sessions, labels, rows, folds, own_seed),
-                )
-            advance(name)
+    keys, fits = {}, {}
+    for number, (name, member) in enumerate(ensemble.members.items()):
+        if isinstance(member, FittedExpert) and ensemble.state["trained"][number]:
+            rows, own_seed = able[:, number], (seed + zlib.crc32(name.encode())) % 2**31
+            keys[number] = name, repr(member.options), ensemble.config.folds, seed, rows.tobytes()
+            for fold in () if keys[number] in runtime.cache else range(_ALL, folds.max() + 1):
+                fits[number, fold] = _Fit(member, rows, fold, own_seed)
+    states = {}
+    with bar("Fitting experts", len(fits)) as advance:
+        for (number, fold), result in runtime.run_each(_run_fit, fits, sessions, labels, folds):
+            if fold == _ALL:
+                states[number] = result
+            else:
+                scores[number, able[:, number] & (folds == fold)] = result
+            advance(keys[number][0])
+    members = list(ensemble.members.values())
+    for number, key in keys.items():
+        if number in states:
+            runtime.cache[key] = states[number], scores[number].copy()
+        members[number].state, scores[number] = runtime.cache[key]
     return scores
 
 
@@ -58,28 +70,31 @@ def _folds(labels: np.ndarray, groups: np.ndarray, count: int, seed: int) -> np.
     return folds
 
 
-def _cross_fit(
-    member: FittedExpert,
-    sessions: Sessions,
-    labels: np.ndarray,
-    rows: np.ndarray,
-    folds: np.ndarray,
-    seed: int,
-) -> tuple[State, np.ndarray]:
-    scores = np.zeros((len(labels), member.n_classes), np.float32)
-    for fold in range(folds.max() + 1):
-        known, held_out = np.flatnonzero(rows & (folds != fold)), rows & (folds == fold)
-        if len(known) and held_out.any():
-            known = known[:: 1 + (len(known) > _ENOUGH_ROWS)]
-            twin = member.for_fold()
-            twin.state = twin.fit(sessions[known], labels[known], seed)
-            # A large file held out makes its class look rare, just where it is being scored.
-            usual, seen = (
-                np.bincount(labels[part], minlength=member.n_classes) for part in (rows, known)
-            )
-            shift = np.log((usual + 1) / usual.sum()) - np.log((seen + 1) / seen.sum())
-            scores[held_out] = twin.scores(sessions[held_out]) + shift
-    return member.fit(sessions[rows], labels[rows], seed), scores
+@dataclass
+class _Fit:
+    member: FittedExpert
+    rows: np.ndarray  # which it can read
+    fold: int  # to hold out, or _ALL
+    seed: int
+
+
+def _run_fit(
+    fit: _Fit, sessions: Sessions, labels: np.ndarray, folds: np.ndarray
+) -> State | np.ndarray:
+    """The state after all rows, or the scores of the fold."""
+    member, rows = fit.member, fit.rows
+    if fit.fold == _ALL:
+        return member.fit(sessions[rows], labels[rows], fit.seed)
+    known, held_out = np.flatnonzero(rows & (folds != fit.fold)), rows & (folds == fit.fold)
+    if not len(known) or not held_out.any():
+        return np.zeros((held_out.sum(), member.n_classes), np.float32)
+    known = known[:: 1 + (len(known) > _ENOUGH_ROWS)]
+    twin = member.for_fold()
+    twin.state = twin.fit(sessions[known], labels[known], fit.seed)
+    # A large file held out makes its class look rare, just where it is being scored.
+    usual, seen = (np.bincount(labels[part], minlength=member.n_classes) for part in (rows, known))
+    shift = np.log((usual + 1) / usual.sum()) - np.log((seen + 1) / seen.sum())
+    return twin.scores(sessions[held_out]) + shift
 
 
 def calibrate(
