@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from flowsift.capture import meter as m
 from flowsift.capture.directions import Directions
 from flowsift.capture.endpoints import endpoint_columns, oriented
-from flowsift.capture.packets import Batch, PacketCounts
+from flowsift.capture.packets import Batch, Onlooker, PacketCounts
 from flowsift.capture.record import SECOND, TCP, UDP
 from flowsift.capture.table import Tracker
 from flowsift.compute.arrow import repeated, to_arrow
@@ -37,9 +37,10 @@ def read_flows(
     *,
     original: bool,
     count_padding: bool,
+    onlooker: Onlooker | None = None,
 ) -> Iterator[pa.Table]:
     """Tables of the corrected meter's columns, `file` and `one_way`, one-packet flows included."""
-    return _FlowTracker(config, directions, original, count_padding).read(parts, tally)
+    return _FlowTracker(config, directions, original, count_padding).read(parts, tally, onlooker)
 
 
 class _FlowTracker(Tracker[pa.Table]):

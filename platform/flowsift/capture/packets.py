@@ -4,7 +4,7 @@ import logging
 import select
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -64,8 +64,16 @@ class Batch:
     paused: bool = False  # the source is a pipe, and has no more for now
 
 
+Onlooker = Callable[[Batch], None]  # is shown each batch before its fragments are joined
+
+
 def read_packets(
-    parts: Iterable[Input], tally: PacketCounts, *, other_protocols: bool
+    parts: Iterable[Input],
+    tally: PacketCounts,
+    *,
+    other_protocols: bool,
+    join: bool = True,
+    onlooker: Onlooker | None = None,
 ) -> Iterator[Batch]:
     """A recording's TCP and UDP packets, with other IP protocols if asked. The rest are counted."""
     clock, repeats, fragments = Clock(), Repeats(), Defragmenter()
@@ -86,7 +94,9 @@ def read_packets(
             for notice in clock.steady(batch.packets, tally.packets - before):
                 tally.warn(source.name, notice)
             tally.packets += len(batch.packets)
-            if has_fragments or fragments.is_waiting:
+            if onlooker:
+                onlooker(batch)
+            if join and (has_fragments or fragments.is_waiting):
                 batch.data, batch.packets = fragments.join(batch.data, batch.packets)
             yield from counted(batch)
     if fragments.is_waiting:

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from flowsift.capture.packets import BATCH_PACKETS, Batch, PacketCounts, read_packets
+from flowsift.capture.packets import BATCH_PACKETS, Batch, Onlooker, PacketCounts, read_packets
 from flowsift.capture.record import OTHER_PROTOCOL, SECOND, USABLE
 from flowsift.compute.arrow import pick
 from flowsift.compute.kernels import Record, kernel, mix
@@ -86,10 +86,14 @@ class Tracker(ABC, Generic[Report]):
         """The file that holds each of these packets."""
         return pick(self._files, np.searchsorted(self._first_serials, serials, "right") - 1)
 
-    def read(self, parts: Iterable[Input], tally: PacketCounts) -> Iterator[Report]:
+    def read(
+        self, parts: Iterable[Input], tally: PacketCounts, onlooker: Onlooker | None = None
+    ) -> Iterator[Report]:
         """Report as conversations end; those that end together, in the order of their starts."""
         unswept, earliest, latest, is_live = 0, NEVER, 0, False
-        for batch in read_packets(parts, tally, other_protocols=self.other_protocols):
+        for batch in read_packets(
+            parts, tally, other_protocols=self.other_protocols, onlooker=onlooker
+        ):
             if batch.file not in self._files[-1:]:
                 self._files.append(batch.file)
                 self._first_serials.append(self.serial)

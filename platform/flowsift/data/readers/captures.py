@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from flowsift.capture.directions import Directions
-from flowsift.capture.packets import PacketCounts
+from flowsift.capture.packets import Onlooker, PacketCounts
 from flowsift.capture.sessions import read_sessions
 from flowsift.compute.arrow import pick, to_arrow, to_numpy
 from flowsift.config import Config
@@ -32,6 +32,7 @@ def read_capture(
     expected: Dialect | None,
     tally: PacketCounts,
     later_parts: Parts = (),
+    onlooker: Onlooker | None = None,
 ) -> Iterator[Rows]:
     """Sessions, or flows as `expected`'s meter computes them if the method reads those."""
     if config.reads != "flows":
@@ -43,7 +44,7 @@ def read_capture(
         dialect = DIALECTS["corrected"]
     return (
         Rows(_as_read_from_table(table.drop_columns("one_way")), dialect, table["one_way"])
-        for table in capture_flows(source, config, dialect, tally, later_parts)
+        for table in capture_flows(source, config, dialect, tally, later_parts, onlooker)
     )
 
 
@@ -57,7 +58,12 @@ def capture_sessions(
 
 
 def capture_flows(
-    source: Input, config: Config, dialect: Dialect, tally: PacketCounts, later_parts: Parts = ()
+    source: Input,
+    config: Config,
+    dialect: Dialect,
+    tally: PacketCounts,
+    later_parts: Parts = (),
+    onlooker: Onlooker | None = None,
 ) -> Iterator[pa.Table]:
     from flowsift.capture.flows import read_flows
 
@@ -76,6 +82,7 @@ def capture_flows(
         directions,
         original=original,
         count_padding=dialect.counts_padding,
+        onlooker=onlooker,
     ):
         lone = original & (
             to_numpy(table["Total Fwd Packet"]) + to_numpy(table["Total Bwd packets"]) == 1

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from flowsift.capture.containers import is_capture
-from flowsift.capture.packets import PacketCounts
+from flowsift.capture.packets import Onlooker, PacketCounts
 from flowsift.config import Config, RowKind
 from flowsift.data.flows.dialects import Dialect
 from flowsift.data.readers.captures import read_capture
@@ -19,7 +19,11 @@ from flowsift.io.inputs import open_input
 
 
 def read_file(
-    file: SourceFile, config: Config, expected: Dialect | None, tally: PacketCounts
+    file: SourceFile,
+    config: Config,
+    expected: Dialect | None,
+    tally: PacketCounts,
+    onlooker: Onlooker | None = None,
 ) -> Iterator[Rows]:
     if file.kind == "idx":
         yield read_payload_rows(file.location)
@@ -29,7 +33,7 @@ def read_file(
         kind = kind_of_rows(file, config)
         with open_input(file.location) as source:
             if file.kind == "capture" or (file.kind is None and is_capture(source.head())):
-                yield from read_capture(source, config, expected, tally, file.later_parts)
+                yield from read_capture(source, config, expected, tally, file.later_parts, onlooker)
             elif kind == "sessions":
                 yield from read_sequences(source, config.data)
             else:
