@@ -1,0 +1,1 @@
+"""What arrives at each target, across flows."""

@@ -1,0 +1,1 @@
+"""Finds floods, and describes each as an incident with rules that would stop it."""
