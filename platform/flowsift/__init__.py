@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from flowsift.config import Config
     from flowsift.estimators import EnsembleClassifier, PsoElmClassifier
     from flowsift.research.compare import compare
+    from flowsift.workflows.attacks import attacks
     from flowsift.workflows.classify import classify
     from flowsift.workflows.evaluate import evaluate
     from flowsift.workflows.listing import flows, sessions
@@ -22,9 +23,9 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
-    "Client", "Config", "EnsembleClassifier", "InputError", "PsoElmClassifier", "classify",
-    "compare", "demo", "evaluate", "flows", "prepare", "read", "register", "serve", "sessions",
-    "train", "tune", "ui",
+    "Client", "Config", "EnsembleClassifier", "InputError", "PsoElmClassifier", "attacks",
+    "classify", "compare", "demo", "evaluate", "flows", "prepare", "read", "register", "serve",
+    "sessions", "train", "tune", "ui",
 ]  # fmt: skip
 
 # Imported on first use, so that a command loads only what it needs.

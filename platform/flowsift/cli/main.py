@@ -10,6 +10,7 @@ import sys
 import typer
 
 from flowsift.cli import (
+    attacks,
     classify,
     compare,
     demo,
@@ -46,7 +47,7 @@ for command in (
         tune.tune,
         compare.compare,
     ),
-    *(evaluate.evaluate, classify.classify, serve.serve, register.register, ui.ui),
+    *(evaluate.evaluate, classify.classify, attacks.attacks, serve.serve, register.register, ui.ui),
 ):
     app.command()(command)
 
