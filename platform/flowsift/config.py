@@ -91,6 +91,9 @@ class DataConfig(Settings):
     )
     include: list[str] = setting([], "Numeric columns to train on although they identify a flow.")
     exclude: list[str] = setting([], "Columns not to train on.")
+    target_features: Literal["auto", "always", "never"] = setting(
+        "auto", "Give flows the features of their targets; `auto` does unless a table is a sample."
+    )
     background: Literal["keep", "drop", "class"] = setting(
         "keep", "What to do with sessions to servers that many labels share."
     )

@@ -46,6 +46,7 @@ _SCOPES = {
     "data.benign": Scope(("read", *_PREDICTING)),
     "data.dialect": Scope(("flows", *_READING), "flows", ("capture", "table")),
     "data.allow_other_meter": Scope(_READING, "flows"),
+    "data.target_features": Scope(("prepare", *_LOADING), "flows", ("capture", "table")),
     "data.background": Scope((*_LOADING, "evaluate"), "sessions"),
     "data.max_rows": Scope(_LOADING),
     "split": Scope(("train",)),

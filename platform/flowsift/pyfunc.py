@@ -10,6 +10,7 @@ from flowsift.capture.packets import PacketCounts
 from flowsift.data.readers.captures import read_capture
 from flowsift.data.readers.files import read_frame
 from flowsift.inference.classifier import Classifier
+from flowsift.inference.incidents import in_context
 from flowsift.io.inputs import Input
 from flowsift.io.storage import Location
 from flowsift.models.base import Model
@@ -25,7 +26,7 @@ class _Pyfunc:
         config, dialect = self.model.config, self.model.schema.dialect
         if config.reads == "flows" or "sizes" in rows:
             table = pa.Table.from_pandas(rows, preserve_index=False)
-            batches = read_frame("input", table, config, dialect)
+            batches = in_context(self.model, lambda _: read_frame("input", table, config, dialect))
         else:
             batches = (
                 batch

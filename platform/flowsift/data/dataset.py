@@ -19,6 +19,7 @@ from flowsift.data.readers.files import read_file
 from flowsift.data.readers.shards import StoredDataset
 from flowsift.data.rows import Rows, with_column
 from flowsift.data.sources import SourceFile
+from flowsift.data.targets.columns import with_target_columns
 from flowsift.errors import InputError
 from flowsift.io.progress import bar
 
@@ -71,7 +72,8 @@ def read_labelled(
             counts.reach |= Counter({str(n): int(Reach.MET) for n in range(len(rules.rules))})
             rules = None
     done = 0
-    for rows in read_file(file, config, expected, counts.packets):
+    batches = read_file(file, config, expected, counts.packets)
+    for rows in batches if file.kind == "dataset" else with_target_columns(batches, config.data):
         table = rows.table
         if not len(table):
             continue

@@ -11,8 +11,9 @@ from flowsift.capture.sessions import VIEW_COLUMNS
 from flowsift.compute.arrow import factorize, to_arrow, to_numpy
 from flowsift.compute.hashing import hash_rows
 from flowsift.config import DataConfig, MaskConfig, RowKind
+from flowsift.data.flows.cells import whole_number
 from flowsift.data.flows.dialects import IDENTIFIERS, Dialect
-from flowsift.data.flows.features import check_columns, feature_matrix
+from flowsift.data.flows.features import check_columns, feature_matrix, own_columns
 from flowsift.data.rows import Rows
 from flowsift.data.sessions.views import Sessions
 from flowsift.errors import InputError
@@ -117,7 +118,8 @@ class FlowSchema(Schema):
         }
 
     def content_hashes(self, table: pa.Table) -> np.ndarray:
-        return hash_rows(np.nan_to_num(feature_matrix(table, self.columns)) + np.float32(0))
+        matrix = feature_matrix(table, own_columns(self.columns))
+        return hash_rows(np.nan_to_num(matrix) + np.float32(0))
 
     def drift_features(self, table: pa.Table) -> dict[str, np.ndarray]:
         matrix = np.nan_to_num(feature_matrix(table, self.columns))
@@ -125,11 +127,6 @@ class FlowSchema(Schema):
 
     def peer_features(self, table: pa.Table, mask: MaskConfig) -> np.ndarray:
         return np.ascontiguousarray(feature_matrix(table, self.columns).clip(-_LARGE, _LARGE).T)
-
-
-def whole_number(text: str | None) -> int | None:
-    digits = (text or "").removesuffix(".0")
-    return int(digits) if digits.isascii() and digits.isdigit() and len(digits) < 10 else None
 
 
 def _whole_numbers(column: pa.ChunkedArray) -> pa.Array:

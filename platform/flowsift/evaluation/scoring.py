@@ -61,7 +61,9 @@ def score_peer(
 
 
 def classify_table(model: Model, table: pa.Table) -> pa.Table:
-    return pa.concat_tables(Classifier(model).classify([Rows(table, model.schema.dialect)]))
+    return pa.concat_tables(
+        Classifier(model, scoring=True).classify([Rows(table, model.schema.dialect)])
+    )
 
 
 def answers(model: Model, labelled: pa.Table) -> tuple[np.ndarray, np.ndarray]:

@@ -10,6 +10,7 @@ import pyarrow as pa
 from flowsift.compute.arrow import factorize, pick, to_arrow, to_numpy
 from flowsift.data.rows import Rows
 from flowsift.data.sessions.refine import NO_HANDSHAKE
+from flowsift.inference import incidents
 from flowsift.models.base import Model
 from flowsift.models.prediction import Prediction
 
@@ -33,11 +34,20 @@ class Batch:
 class Classifier:
     """Labels one stream, whose batches come in time order. `carried` columns are passed through.
 
+    With `scoring`, every row has its calibrated confidence, even if it is unknown.
     The server takes the steps of `push` one by one, to let requests share a `predict`.
     """
 
-    def __init__(self, model: Model, *, explain: bool = False, carried: Sequence[str] = ()) -> None:
-        self._model, self._explain, self._carried = model, explain, carried
+    def __init__(
+        self,
+        model: Model,
+        *,
+        explain: bool = False,
+        carried: Sequence[str] = (),
+        scoring: bool = False,
+    ) -> None:
+        self._model, self._explain, self._scoring = model, explain, scoring
+        self._carried = *carried, incidents.VECTOR, incidents.CONFIDENCE
         self._state = model.new_stream()
 
     def classify(self, batches: Iterable[Rows]) -> Iterator[pa.Table]:
@@ -84,9 +94,10 @@ class Classifier:
             is_withheld = batch.one_way & (labels == model.classes.index(model.benign))
             labels, unknown = np.where(is_withheld, -1, labels), unknown | is_withheld
             reason_of[is_withheld] = len(batch.reasons) + 1
+        confidence = prediction.confidence if self._scoring else model.stated_confidence(prediction)
         columns = {
             "label": pick(["", *model.classes], labels + 1),
-            "confidence": to_arrow(spread(prediction.confidence, 0), labels >= 0),
+            "confidence": to_arrow(spread(confidence, 0), labels >= 0),
         }
         if model.experts:
             columns["expert"] = pick(["", *model.experts], spread(prediction.expert, -1) + 1)
@@ -97,7 +108,7 @@ class Classifier:
         if self._explain:
             for name, lines in model.explain(batch.inputs, prediction).items():
                 columns[name] = pick(["", *lines], spread(np.arange(1, len(lines) + 1), 0))
-        columns = batch.columns | columns
+        columns = incidents.overruled(model, batch.columns | columns)
         return self._state.push(pa.table(list(columns.values()), list(columns)))
 
     def close(self) -> list[pa.Table]:

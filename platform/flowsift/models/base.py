@@ -87,6 +87,10 @@ class Model(ABC, Generic[Inputs]):
     def predict(self, inputs: Inputs) -> Prediction:
         """Each row by itself, so that rows from different streams can share a batch."""
 
+    def stated_confidence(self, prediction: Prediction) -> np.ndarray:
+        """What users are told, which may be less than the calibrated one for an unknown row."""
+        return prediction.confidence
+
     def new_stream(self) -> StreamState:
         return StreamState()
 

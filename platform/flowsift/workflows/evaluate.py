@@ -29,7 +29,7 @@ def evaluate(model: PathLike, sources: Sources, *, settings: Overrides = ()) -> 
     dataset = Dataset(files, loaded.config, loaded.schema.dialect)
     background = Background(loaded.training["background"], loaded.config.data.background)
     drift, scores = Drift(loaded.training["profile"]), RunningScores(loaded)
-    classifier, seconds = Classifier(loaded, carried=["truth"]), 0.0
+    classifier, seconds = Classifier(loaded, carried=["truth"], scoring=True), 0.0
     context = ContextScores(loaded)
     loaded.warm_up()
     for table in _joined(loaded, dataset.batches()):
