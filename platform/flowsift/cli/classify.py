@@ -38,6 +38,7 @@ def _describe(result: printing.Result) -> list[str]:
         (label, f"{own['rows']:,}", "" if own["bytes"] is None else f"{own['bytes']:,}")
         for label, own in result["labels"].items()
     ]
+    labels += [("(unknown)", f"{result['unknown']:,}", "")] * bool(result["unknown"])
     lines = [
         f"{result['rows']:,} rows, {result['unknown']:,} of them unlike anything in training",
         *printing.table(("Label", "Rows", "Bytes"), labels),
@@ -63,6 +64,7 @@ def _describe(result: printing.Result) -> list[str]:
             )[1:]
     return [
         *lines,
+        *printing.counts("Flows of incidents", result.get("incidents", {})),
         *printing.counts("Without a label", result["unjudged"]),
         *printing.counts("Packets not used", result.get("skipped_packets", {})),
     ]

@@ -10,7 +10,8 @@ import pyarrow as pa
 from flowsift.compute.arrow import factorize, to_numpy
 from flowsift.data.schemas import FlowSchema, SessionSchema
 
-Vote = tuple[str, str, bool]  # a host, a label, and whether the row was flagged unknown
+Vote = tuple[str, str]  # a host and a label
+UNKNOWN = "(unknown)"  # in place of the label of an unknown row, which is only a guess
 _SHOWN = 100
 _HOSTS_KEPT = 200_000  # beyond twice this, the hosts with the fewest rows are forgotten
 
@@ -22,16 +23,18 @@ class Summary:
     unknown: int = 0
     unlabelled: Counter[str] = field(default_factory=Counter)
     counts: Counter[str] = field(default_factory=Counter)
+    incidents: Counter[str] = field(default_factory=Counter)
     volumes: Counter[str] = field(default_factory=Counter)
     sources: Counter[Vote] = field(default_factory=Counter)
     targets: Counter[Vote] = field(default_factory=Counter)
 
     def add(self, verdicts: pa.Table) -> None:
         self.rows += len(verdicts)
-        is_unknown = to_numpy(verdicts["unknown"])
-        self.unknown += int(is_unknown.sum())
+        self.unknown += int(to_numpy(verdicts["unknown"]).sum())
         self.unlabelled.update(_totals(*factorize(verdicts["reason"])))
-        labels, label_of = factorize(verdicts["label"])
+        if "incident" in verdicts.column_names:
+            self.incidents.update(_totals(*factorize(verdicts["incident"])))
+        labels, label_of = counted_labels(verdicts)
         self.counts.update(_totals(labels, label_of))
         for pair in (SessionSchema.volume_columns, FlowSchema.volume_columns):
             if set(pair) <= set(verdicts.column_names):
@@ -48,13 +51,13 @@ class Summary:
             for name in set(names).intersection(verdicts.column_names):
                 hosts, host_of = factorize(verdicts[name])
                 keys, counts = np.unique(
-                    (host_of.astype(np.int64) * len(labels) + label_of) * 2 + is_unknown,
+                    host_of.astype(np.int64) * len(labels) + label_of,
                     return_counts=True,
                 )
                 for key, count in zip(keys.tolist(), counts.tolist(), strict=True):
-                    host, label = hosts[key // 2 // len(labels)], labels[key // 2 % len(labels)]
+                    host, label = hosts[key // len(labels)], labels[key % len(labels)]
                     if host and label:
-                        pairs[host, label, bool(key % 2)] += count
+                        pairs[host, label] += count
             if len(pairs) > 2 * _HOSTS_KEPT:
                 kept = dict(pairs.most_common(_HOSTS_KEPT))
                 pairs.clear()
@@ -66,6 +69,7 @@ class Summary:
             "labels": {
                 label: {"rows": rows, "bytes": self.volumes.get(label)}
                 for label, rows in self.counts.most_common()
+                if label != UNKNOWN
             },
             "unknown": self.unknown,
             "unjudged": dict(self.unlabelled),
@@ -73,39 +77,43 @@ class Summary:
         }
         if self.benign is not None:
             for name, pairs in (("attack_sources", self.sources), ("attack_targets", self.targets)):
+                no_attacks = self.benign, UNKNOWN
                 result[name] = _votes(
-                    Counter(
-                        {pair: count for pair, count in pairs.items() if pair[1] != self.benign}
-                    )
+                    Counter({pair: n for pair, n in pairs.items() if pair[1] not in no_attacks})
                 )
+            result["incidents"] = dict(self.incidents.most_common())
         return result
+
+
+def counted_labels(verdicts: pa.Table) -> tuple[list[str], np.ndarray]:
+    """What each row counts as in a summary, as `factorize` gives it."""
+    labels, label_of = factorize(verdicts["label"])
+    return [*labels, UNKNOWN], np.where(to_numpy(verdicts["unknown"]), len(labels), label_of)
 
 
 def _totals(
     names: list[str], index: np.ndarray, weights: np.ndarray | None = None
 ) -> dict[str, int]:
-    totals = zip(names, np.bincount(index, weights), strict=True)
-    return {name: int(total) for name, total in totals if name}
+    totals = zip(names, np.bincount(index, weights, len(names)), strict=True)
+    return {name: int(total) for name, total in totals if name and (total or weights is not None)}
 
 
 def _votes(votes: Counter[Vote]) -> list[dict[str, Any]]:
     """The busiest hosts, each with the label of most of its rows and the share flagged unknown."""
     totals: Counter[str] = Counter()
-    for (host, _, _), count in votes.items():
+    for (host, _), count in votes.items():
         totals[host] += count
     tallies = {host: Counter[str]() for host, _ in totals.most_common(_SHOWN)}
-    flagged: Counter[str] = Counter()
-    for (host, label, is_unknown), count in votes.items():
+    for (host, label), count in votes.items():
         if host in tallies:
             tallies[host][label] += count
-            flagged[host] += count * is_unknown
     return [
         {
             "host": host,
             "label": label,
             "share": round(count / totals[host], 3),
             "rows": totals[host],
-            "unknown": round(flagged[host] / totals[host], 3),
+            "unknown": round(tally[UNKNOWN] / totals[host], 3),
         }
         for host, tally in tallies.items()
         for label, count in tally.most_common(1)

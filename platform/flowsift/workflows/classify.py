@@ -1,6 +1,7 @@
 """`classify`: a label for every session or row."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -16,6 +17,7 @@ from flowsift.data.schemas import NUMERIC_IDENTIFIERS, FlowSchema
 from flowsift.data.sources import Sources, find_files
 from flowsift.errors import InputError
 from flowsift.inference.classifier import VERDICT_COLUMNS, Classifier
+from flowsift.inference.incidents import in_context
 from flowsift.inference.summary import Summary
 from flowsift.io.interrupts import until_interrupted
 from flowsift.io.storage import PathLike
@@ -55,19 +57,22 @@ def stream_labels(
     config, dialect, summary = loaded.config, loaded.schema.dialect, Summary(loaded.benign)
     if files:
         batches: Iterator[Rows] = (
-            rows for file in files for rows in read_file(file, config, dialect, tally)
+            rows
+            for file in files
+            for read in [partial(read_file, file, config, dialect, tally)]
+            for rows in in_context(loaded, read, file.kind)
         )
         batches = prefetched(batches) if all(file.kind for file in files) else batches
     else:
         table = pa.Table.from_pandas(inputs, preserve_index=False)
-        batches = read_frame("DataFrame", table, config, dialect)
+        batches = in_context(loaded, lambda _: read_frame("DataFrame", table, config, dialect))
     is_mixed = len(files) > 1 or any(file.kind == "dataset" for file in files)
     classifier = Classifier(loaded, explain=explain, carried=FlowSchema.volume_columns)
     tables = _summed_up(classifier.classify(until_interrupted(batches)), summary)
     identity = ("file", "row", *IDENTIFIERS) if config.reads == "flows" else SESSION_COLUMNS
     return RowStream(
         map(_with_every_identifier, tables) if is_mixed and config.reads == "flows" else tables,
-        [*identity, *VERDICT_COLUMNS],
+        [*identity, *VERDICT_COLUMNS, *["incident"] * bool(loaded.benign)],
         lambda: summary.result() | {"skipped_packets": dict(tally.skipped)},
         files,
     )

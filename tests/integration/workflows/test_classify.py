@@ -53,10 +53,12 @@ def test_a_table_s_model_finds_the_attack_in_a_capture(ddos, tmp_path):
         and result["attack_targets"][0]["host"] == "127.0.0.1"
     )
     flowsift.flows(SAMPLE / "flood.pcap.gz", tmp_path / "flows.csv")
-    assert (
-        flowsift.classify(ddos["model"], tmp_path / "flows.csv")["confidence"].tolist()
-        == pd.read_csv(tmp_path / "o.csv")["confidence"].tolist()
-    )
+    of_table = flowsift.classify(ddos["model"], tmp_path / "flows.csv")
+    of_capture = pd.read_csv(tmp_path / "o.csv", keep_default_na=False)
+    assert of_table[["label", "incident"]].equals(of_capture[["label", "incident"]])
+    # The detector sees a table's flows, not their packets.
+    difference = (of_table["confidence"] - of_capture["confidence"]).abs()
+    assert (difference <= 0.05 * (of_table["incident"] != "")).all()
 
 
 def test_a_model_of_the_original_meter_reads_captures_as_that_meter_did(tmp_path):

@@ -54,3 +54,8 @@ def parse_numbers(
         raise InputError(f"{file}: column '{heading}' holds text ('{words[0][:40]}'), not numbers")
     faults[others[junk]] = FAULTS.index(NOT_A_NUMBER)
     return values
+
+
+def whole_number(text: str | None) -> int | None:
+    digits = (text or "").removesuffix(".0")
+    return int(digits) if digits.isascii() and digits.isdigit() and len(digits) < 10 else None

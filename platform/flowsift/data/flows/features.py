@@ -13,6 +13,21 @@ from flowsift.data.flows.dialects import FEATURES, METERS, UNREPRODUCIBLE, Diale
 from flowsift.data.flows.identifiers import is_serial_number, is_time
 from flowsift.errors import InputError, suggestion
 
+# The features of a flow's target, by their columns. A model can do without them.
+TARGET_COLUMNS = {
+    f"at_target_{name}": name
+    for name in (
+        *("packets", "bytes", "flows", "sources", "held"),
+        *("packets_growth", "flows_growth", "sources_growth"),
+        *("new_sources", "answered", "completed", "waiting", "same_size", "reflected"),
+    )
+}
+
+
+def own_columns(columns: Sequence[str]) -> list[str]:
+    """Those that a flow has by itself, and so a table must hold."""
+    return [name for name in columns if name not in TARGET_COLUMNS]
+
 
 def choose_columns(
     table: pa.Table, dialect: Dialect, config: DataConfig
@@ -38,7 +53,7 @@ def choose_columns(
             if name in include:
                 raise InputError(f"{file}: column '{name}' holds lists or objects, not numbers")
             left_out[name] = "holds lists or objects"
-        elif name in include:
+        elif name in include or name in TARGET_COLUMNS:
             chosen.append(name)
         elif schema.field(name).type != pa.float32():
             left_out[name] = "text, an identifier, or derived from the label"
@@ -56,7 +71,11 @@ def without_identifiers(
     """`choose_columns`'s answer, less the columns whose values show them to be times or ids."""
     included = set(map(name_for, config.include))
     left_out = dict(left_out)
-    if doubtful := [name for name in columns if name not in included and not is_measurement(name)]:
+    for name in TARGET_COLUMNS.keys() & columns:
+        if np.isnan(feature_matrix(table, [name])).mean() > 0.1:
+            left_out[name] = "needs whole tables, not samples, with addresses and times in seconds"
+    own = own_columns(columns)
+    if doubtful := [name for name in own if name not in included and not is_measurement(name)]:
         file_of = factorize(table["file"])[1]
         for name in doubtful:
             values = feature_matrix(table, [name])[0]
@@ -70,7 +89,7 @@ def without_identifiers(
 
 
 def _require_some(file: str, chosen: list[str], left_out: dict[str, str]) -> None:
-    if not chosen:
+    if not own_columns(chosen):
         reasons = "; ".join(f"{name}: {why}" for name, why in list(left_out.items())[:12])
         raise InputError(
             f"{file}: the table has no numeric columns to learn from ({reasons or 'only labels'})"
@@ -98,7 +117,7 @@ def check_columns(
             "Set data.allow_other_meter=true to go on regardless."
         )
     spelling = (dialect if given.meter == "other" else given).spelling
-    if missing := [f"'{spelling(name)}'" for name in columns if name not in present]:
+    if missing := [f"'{spelling(name)}'" for name in own_columns(columns) if name not in present]:
         more = f" and {len(missing) - 8} more" if len(missing) > 8 else ""
         raise InputError(
             f"{file}: missing columns that {owner} uses: {', '.join(missing[:8])}{more}"
@@ -109,7 +128,12 @@ def feature_matrix(table: pa.Table, columns: Sequence[str]) -> np.ndarray:
     """Features × rows."""
     matrix = np.empty((len(columns), len(table)), np.float32)
     for values, name in zip(matrix, columns, strict=True):
+        if name in TARGET_COLUMNS and name not in table.column_names:
+            values[:] = np.nan
+            continue
         column = table[name]
+        if column.null_count and name in TARGET_COLUMNS:  # joined with a table that lacks it
+            column = column.fill_null(np.nan)
         if column.type == pa.float32():
             values[:] = to_numpy(column)
         else:

@@ -10,7 +10,7 @@ import pyarrow as pa
 from flowsift.compute.threads import in_parallel
 from flowsift.config import Config
 from flowsift.data.flows.dialects import DIALECTS
-from flowsift.data.flows.features import feature_matrix
+from flowsift.data.flows.features import TARGET_COLUMNS, feature_matrix, own_columns
 from flowsift.data.labelled_rows import LabelledRows
 from flowsift.data.labels.classes import find_benign
 from flowsift.data.schemas import FlowSchema
@@ -26,6 +26,8 @@ from flowsift.models.record import TrainingRecord
 from flowsift.models.runtime import Runtime
 from flowsift.report.blocks import Section
 
+_WITHOUT_TARGETS = 0.3  # the share of training rows whose target is hidden
+
 
 @dataclass
 class FlowModel(Model[np.ndarray]):
@@ -35,6 +37,7 @@ class FlowModel(Model[np.ndarray]):
     schema: FlowSchema
     elm: Elm
     novelty: FlowNovelty
+    doubts_unknown: bool = True  # models stored without this entry keep the confidence they had
 
     @classmethod
     def steps(cls, config: Config) -> int:
@@ -61,6 +64,9 @@ class FlowModel(Model[np.ndarray]):
             advance(f"{len(selection.kept)} of {len(given.columns)} kept")
         schema = FlowSchema(given.dialect, selection.kept)
         features = feature_matrix(rows.table, schema.columns)
+        # The model must also judge rows that come alone, or without addresses.
+        is_hidden = np.random.default_rng(config.seed).random(len(rows)) < _WITHOUT_TARGETS
+        features[np.ix_(np.isin(schema.columns, list(TARGET_COLUMNS)), is_hidden)] = np.nan
         benign = find_benign(rows.classes, config.data.benign)
         fitted = fit_elm(settings, features, *answers, config.seed, runtime, benign)
         scaled = fitted.elm.scale(features)
@@ -71,7 +77,12 @@ class FlowModel(Model[np.ndarray]):
 
     def stored(self) -> tuple[dict[str, Any], Arrays]:
         dialect, columns = self.schema.dialect, self.schema.columns
-        described = {"meter": dialect.meter, "dialect": dialect.name, "columns": columns}
+        described: dict[str, Any] = {
+            "meter": dialect.meter,
+            "dialect": dialect.name,
+            "columns": columns,
+        }
+        described["doubts_unknown"] = self.doubts_unknown
         return described, self.elm.arrays() | prefixed("novelty/", asdict(self.novelty))
 
     @classmethod
@@ -81,7 +92,10 @@ class FlowModel(Model[np.ndarray]):
         layers = arrays["scaling"], arrays["hidden"], arrays["output"]
         elm = Elm(*layers, own.scaling == "log", own.activation == "sigmoid", own.wave)
         novelty = FlowNovelty(**under("novelty/", arrays))
-        return cls(config, described["classes"], schema, manifest["training"], elm, novelty)
+        if own_columns(schema.columns) == schema.columns:  # so that nobody computes them
+            config = config.updated({"data.target_features": "never"})
+        parts = manifest["training"], elm, novelty, described.get("doubts_unknown", False)
+        return cls(config, described["classes"], schema, *parts)
 
     def inputs(self, table: pa.Table) -> np.ndarray:
         return feature_matrix(table, self.schema.columns)
@@ -94,15 +108,24 @@ class FlowModel(Model[np.ndarray]):
 
     def predict(self, inputs: np.ndarray) -> Prediction:
         def strangeness(labels: np.ndarray) -> np.ndarray:
-            flags = in_parallel(
-                lambda rows: self.novelty.is_unknown(self.elm.scale(inputs[:, rows]), labels[rows]),
+            parts = in_parallel(
+                lambda rows: self.novelty.strangeness(
+                    self.elm.scale(inputs[:, rows]), labels[rows]
+                ),
                 len(labels),
                 4096,
             )
-            return np.concatenate(flags).astype(np.float32)
+            return np.concatenate(parts)
 
         no_experts = np.zeros(inputs.shape[1], np.int64)
         return Prediction.of(self.elm.probabilities(inputs), strangeness, no_experts)
+
+    def stated_confidence(self, prediction: Prediction) -> np.ndarray:
+        """Under a half for an unknown flow: an ELM only grows surer far from its training rows."""
+        if not self.doubts_unknown or not prediction.strangeness.any():
+            return prediction.confidence
+        doubted = np.minimum(prediction.confidence * (1 - prediction.strangeness) / 2, 0.4999)
+        return np.where(prediction.unknown, doubted.round(4), prediction.confidence)
 
     def explain(self, inputs: np.ndarray, prediction: Prediction) -> dict[str, list[str]]:
         values = shapley_values(self.elm, self.novelty, inputs, prediction.labels)

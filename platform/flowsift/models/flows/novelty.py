@@ -41,8 +41,13 @@ class FlowNovelty:
         novelty.threshold[0] = np.quantile(distances, 1 - rate, method="higher") if rate else np.inf
         return novelty
 
-    def is_unknown(self, scaled: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        return self._distances(scaled, labels) > self.threshold[0]
+    def strangeness(self, scaled: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """0 for a known flow. For the others it nears 1 as they lie further off."""
+        distances, threshold = self._distances(scaled, labels), self.threshold[0]
+        far = np.flatnonzero(distances > threshold)
+        strangeness = np.zeros(len(labels), np.float32)
+        strangeness[far] = (distances[far] - threshold) / distances[far]
+        return strangeness
 
     def typical(self, count: int) -> np.ndarray:
         """Scaled training flows, drawn evenly from the classes: count × features."""

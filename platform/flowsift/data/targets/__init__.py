@@ -1,0 +1,1 @@
+"""The watch over targets, for rows of flows."""
