@@ -84,6 +84,15 @@ class Client:
     def classify_to_arrow(
         self, name: str, source: "PathLike | Location | pd.DataFrame", *, explain: bool = False
     ) -> pa.Table:
+        return self._post(f"/v1/models/{quote(name, safe='')}/classify", source, explain=explain)
+
+    def attacks(self, capture: PathLike) -> "pd.DataFrame":
+        """The rows of `attacks`."""
+        return self._post("/v1/attacks", capture).to_pandas()
+
+    def _post(
+        self, path: str, source: "PathLike | Location | pd.DataFrame", **parameters: bool
+    ) -> pa.Table:
         with ExitStack() as stack:
             content: bytes | Iterator[bytes]
             if hasattr(source, "columns"):
@@ -96,9 +105,9 @@ class Client:
                 content, kind = iter(lambda: stream.read(1 << 20), b""), "application/octet-stream"
             reply = self._ask(
                 "POST",
-                f"/v1/models/{quote(name, safe='')}/classify",
+                path,
                 content=content,
-                params={"file": file, "explain": explain},
+                params={"file": file, **parameters},
                 headers={"Content-Type": kind, "Accept": ARROW},
             )
         return pa.ipc.open_stream(reply.content).read_all()

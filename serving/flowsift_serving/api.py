@@ -4,6 +4,8 @@ import asyncio
 import logging
 import re
 import time
+from collections.abc import Awaitable, Callable
+from functools import partial
 from importlib.resources import files
 from typing import Any
 from urllib.parse import parse_qsl
@@ -29,6 +31,8 @@ _PAGES = {
     "/docs": "docs.html",
     **{f"/static/{name}": name for name in ("page.js", "docs.js", "common.js", "style.css")},
 }
+_ATTACKS = "/v1/attacks"
+_ROUTES = (*_PAGES, "/openapi.json", "/healthz", "/metrics", "/v1/models", _ATTACKS)
 _MEDIA_TYPES = {"html": "text/html", "js": "text/javascript", "css": "text/css"}
 _PAGE_HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src data:; frame-ancestors 'none'",
@@ -80,9 +84,9 @@ class Api:
 
     async def _route(self, scope: Scope, receive: Receive, route: re.Match[str] | None) -> Response:
         path, headers = scope["path"], dict(scope["headers"])
-        if not (route or path in (*_PAGES, "/openapi.json", "/healthz", "/metrics", "/v1/models")):
+        if not (route or path in _ROUTES):
             raise HTTPException(404, "no such route; see /docs")
-        allowed = ("POST",) if route and route[2] else ("GET", "HEAD")
+        allowed = ("POST",) if (route and route[2]) or path == _ATTACKS else ("GET", "HEAD")
         if scope["method"] not in allowed:
             raise HTTPException(
                 405, f"this route takes {allowed[0]}", {"Allow": ", ".join(allowed)}
@@ -100,6 +104,8 @@ class Api:
         check_access(headers, scope["server"][0], self._digest)
         if path == "/metrics":
             return Response(await self._metrics.text(), media_type="text/plain; version=0.0.4")
+        if path == _ATTACKS:
+            return await self._attacks(scope, headers, receive)
         if not route:
             return _json(
                 {
@@ -134,6 +140,32 @@ class Api:
         self, served: ModelVersion, scope: Scope, headers: dict[bytes, bytes], receive: Receive
     ) -> Response:
         request = _request(scope["query_string"], headers, served)
+
+        async def answer(body: bytes) -> bytes:
+            request.body = body
+            del body  # the service lets it go once it is read
+            return await self._service.answer(served, request)
+
+        return Response(
+            await self._with_body(headers, receive, answer),
+            headers={"X-Model-Version": served.model.version},
+            media_type=request.reply_kind,
+        )
+
+    async def _attacks(
+        self, scope: Scope, headers: dict[bytes, bytes], receive: Receive
+    ) -> Response:
+        file, reply_kind = _parameters(scope["query_string"])["file"], _reply_kind(headers)
+        bodies.declared_type(_content_type(headers), None)
+        answer = partial(self._service.find_attacks, file, reply_kind=reply_kind)
+        return Response(await self._with_body(headers, receive, answer), media_type=reply_kind)
+
+    async def _with_body(
+        self,
+        headers: dict[bytes, bytes],
+        receive: Receive,
+        answer: Callable[[bytes], Awaitable[bytes]],
+    ) -> bytes:
         self._check_size(int(headers.get(b"content-length", 0)))
         if self._in_progress >= self._limits.queue:
             raise _busy(f"{self._limits.queue} requests are in progress")
@@ -149,19 +181,14 @@ class Api:
                 self._check_size(size)
                 if self._held_bytes > max(self._limits.held_mb * bodies.MEBIBYTE, size):
                     raise _busy(f"{self._limits.held_mb:g} MiB of requests are in progress")
-            request.body = (
+            answered = answer(
                 b"".join(pieces) if len(pieces) < 16 else await asyncio.to_thread(b"".join, pieces)
             )
             pieces.clear()
-            content = await self._service.answer(served, request)
+            return await answered
         finally:
             self._in_progress -= 1
             self._held_bytes -= size
-        return Response(
-            content,
-            headers={"X-Model-Version": served.model.version},
-            media_type=request.reply_kind,
-        )
 
     async def _next_piece(self, receive: Receive) -> tuple[bytes, bool]:
         try:
@@ -179,25 +206,33 @@ class Api:
 
 
 def _request(query: bytes, headers: dict[bytes, bytes], served: ModelVersion) -> ClassifyRequest:
-    given = dict(parse_qsl(query.decode("latin-1"))) if query else {}
-    file = given.pop("file", "request")[:1000]
-    explain = given.pop("explain", "false").lower()
-    row = given.pop("row", None)
-    if given:
-        raise InputError(
-            f"unknown parameter '{min(given)}'."
-            f" {suggestion(min(given), ('file', 'explain', 'row'))}"
-        )
+    given = _parameters(query, "explain", "row")
+    explain, row = given.get("explain", "false").lower(), given.get("row")
     if explain not in ("true", "false", "1", "0") or (
         row is not None and not re.fullmatch(r"[1-9][0-9]{0,9}", row)
     ):
         raise InputError("explain is true or false, and row a number from 1")
-    kind = bodies.declared_type(headers.get(b"content-type", b"").decode("latin-1"), served.model)
+    kind = bodies.declared_type(_content_type(headers), served.model)
+    explains, number = explain in ("true", "1"), int(row) if row else None
+    return ClassifyRequest(given["file"], b"", kind, _reply_kind(headers), explains, number)
+
+
+def _parameters(query: bytes, *besides_file: str) -> dict[str, str]:
+    given = dict(parse_qsl(query.decode("latin-1"))) if query else {}
+    if others := given.keys() - {"file", *besides_file}:
+        unknown = min(others)
+        choices = suggestion(unknown, ("file", *besides_file))
+        raise InputError(f"unknown parameter '{unknown}'. {choices}")
+    return given | {"file": given.get("file", "request")[:1000]}
+
+
+def _content_type(headers: dict[bytes, bytes]) -> str:
+    return headers.get(b"content-type", b"").decode("latin-1")
+
+
+def _reply_kind(headers: dict[bytes, bytes]) -> str:
     accept = headers.get(b"accept", b"").decode("latin-1")
-    reply_kind = ARROW if ARROW in accept else bodies.CSV if bodies.CSV in accept else bodies.JSON
-    return ClassifyRequest(
-        file, b"", kind, reply_kind, explain in ("true", "1"), int(row) if row else None
-    )
+    return ARROW if ARROW in accept else bodies.CSV if bodies.CSV in accept else bodies.JSON
 
 
 def _busy(cause: str) -> HTTPException:

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from flowsift.capture.containers import is_capture
-from flowsift.capture.packets import PacketCounts
+from flowsift.capture.packets import Onlooker, PacketCounts
 from flowsift.client import ARROW
 from flowsift.data.readers.captures import read_capture
 from flowsift.data.readers.tables import PARQUET_MAGIC, read_arrow, read_table
 from flowsift.data.rows import Rows
 from flowsift.errors import InputError, LimitError
+from flowsift.inference.incidents import in_context
 from flowsift.io.inputs import DECOMPRESSION_ERRORS, Input
 from flowsift.models.base import Model
 from flowsift_serving.settings import Limits
@@ -40,20 +41,20 @@ class UnsupportedTypeError(InputError):
     pass
 
 
-def accepted_types(model: Model) -> list[str]:
-    return [CAPTURE, CSV, JSON, PARQUET, ARROW] if model.schema.kind == "flows" else [CAPTURE]
+def accepted_types(model: Model | None) -> list[str]:
+    reads_flows = model is not None and model.schema.kind == "flows"
+    return [CAPTURE, CSV, JSON, PARQUET, ARROW] if reads_flows else [CAPTURE]
 
 
-def declared_type(header: str, model: Model) -> str | None:
+def declared_type(header: str, model: Model | None) -> str | None:
     """The body's type, or None if its content must tell."""
     kind = header.partition(";")[0].strip().lower()
     if kind in _BY_CONTENT:
         return None
     kind = _ALIASES.get(kind, kind)
     if kind not in accepted_types(model):
-        raise UnsupportedTypeError(
-            f"this model takes {', '.join(accepted_types(model))}, not {kind}"
-        )
+        taker, types = "model" if model else "route", ", ".join(accepted_types(model))
+        raise UnsupportedTypeError(f"this {taker} takes {types}, not {kind}")
     return kind
 
 
@@ -87,12 +88,15 @@ def type_of(body: bytes, model: Model) -> str:
 def read_rows(
     name: str, body: bytes, kind: str, model: Model, limits: Limits, tally: PacketCounts
 ) -> list[Rows]:
-    parts, count = [], 0
-    for rows in _read(name, body, kind, model, limits, tally):
-        count += len(rows.table)
-        check_rows(name, count, limits.rows)
-        parts.append(rows)
-    return parts
+
+    def read(onlooker: Onlooker | None) -> Iterator[Rows]:
+        count = 0
+        for rows in _read(name, body, kind, model, limits, tally, onlooker):
+            count += len(rows.table)
+            check_rows(name, count, limits.rows)
+            yield rows
+
+    return list(in_context(model, read))
 
 
 def check_rows(name: str, count: int, limit: int) -> None:
@@ -108,11 +112,17 @@ def _check_size(name: str, size: int, limits: Limits) -> None:
 
 
 def _read(
-    name: str, body: bytes, kind: str, model: Model, limits: Limits, tally: PacketCounts
+    name: str,
+    body: bytes,
+    kind: str,
+    model: Model,
+    limits: Limits,
+    tally: PacketCounts,
+    onlooker: Onlooker | None,
 ) -> Iterator[Rows]:
     source = Input.plain(name, body)  # a second layer of compression would escape the limit
     if kind == CAPTURE:
-        return read_capture(source, model.config, model.schema.dialect, tally)
+        return read_capture(source, model.config, model.schema.dialect, tally, onlooker=onlooker)
     try:
         if kind == ARROW:
             return read_arrow(

@@ -12,6 +12,7 @@ from flowsift.client import Client
 from flowsift.config import home
 from flowsift.errors import InputError
 from flowsift.execution.connection import connected
+from flowsift.inference.summary import UNKNOWN
 from flowsift.io.storage import PathLike
 from flowsift.workflows.train import train
 from flowsift_serving.launch import SERVE_ENVIRONMENT, running, server_config
@@ -37,7 +38,7 @@ def _folder(output: PathLike | None) -> Path:
 
 
 def demo(output: PathLike | None = None) -> dict[str, Any]:
-    """Train both methods on the sample, serve them, and classify a new capture with each."""
+    """Train both methods on the sample, serve them, classify with each, and find a flood."""
     os.environ.update(SERVE_ENVIRONMENT | dict(os.environ))  # Ray must start with it
     folder, models = _folder(output), {}
     with connected():
@@ -53,11 +54,13 @@ def demo(output: PathLike | None = None) -> dict[str, Any]:
             Client(url) as client,
         ):
             for name, (_, _, capture) in _PARTS.items():
-                labels = client.classify(name, SAMPLE / capture)["label"]
+                rows = client.classify(name, SAMPLE / capture)
+                labels = rows["label"].mask(rows["unknown"], UNKNOWN)
                 models[name] |= {
                     "posted": capture,
                     "labels": dict(Counter(labels[labels != ""]).most_common()),
                 }
+            incidents = client.attacks(SAMPLE / "flood.pcap.gz").to_dict("records")
     apps, ddos, unseen = (
         shlex.quote(str(path))
         for path in (folder / "apps", folder / "ddos", SAMPLE / "unseen.pcap.gz")
@@ -66,6 +69,8 @@ def demo(output: PathLike | None = None) -> dict[str, Any]:
         f"classify {apps} {unseen} --explain",
         f"serve {apps} {ddos}",
         "ui",
+        "attacks YOUR_CAPTURE",
         "train YOUR_CAPTURES -o my-model",
     ]
-    return {"models": models, "next": [f"flowsift {command}" for command in commands]}
+    following = [f"flowsift {command}" for command in commands]
+    return {"models": models, "incidents": incidents, "next": following}

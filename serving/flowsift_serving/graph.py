@@ -19,7 +19,6 @@ from starlette.types import Receive, Scope, Send
 from flowsift.client import TOKEN_VARIABLE
 from flowsift.config import home, validate
 from flowsift.data.sessions.views import Sessions
-from flowsift.errors import InputError
 from flowsift.experts import NetworkExpert
 from flowsift.io.storage import Location
 from flowsift.models.prediction import Prediction
@@ -50,8 +49,6 @@ def build(arguments: dict[str, Any]) -> serve.Application:
 
 
 def application(config: ServerConfig) -> serve.Application:
-    if not config.models:
-        raise InputError("there is no model to serve")
     selectors = (
         {name: _split(name, config) for name in config.models} if config.layout == "split" else {}
     )

@@ -8,19 +8,23 @@ from typing import Any
 
 import numpy as np
 import orjson
+import pyarrow as pa
 
-from flowsift.compute.arrow import texts
-from flowsift.data.flows.cells import parse_numbers
+from flowsift.compute.arrow import repeated, texts, to_arrow
+from flowsift.data.flows.cells import parse_numbers, whole_number
 from flowsift.data.flows.columns import lay_out
 from flowsift.data.flows.dialects import IDENTIFIERS, Dialect, dialect_named
-from flowsift.data.flows.features import check_columns
-from flowsift.data.schemas import NUMERIC_IDENTIFIERS, whole_number
+from flowsift.data.flows.features import check_columns, own_columns
+from flowsift.data.rows import Rows
+from flowsift.data.schemas import NUMERIC_IDENTIFIERS
+from flowsift.data.targets.replay import MEASURES
 from flowsift.errors import InputError, LimitError
 from flowsift.models.flows.model import FlowModel
 from flowsift.models.prediction import Prediction
 
 Row = dict[str, Any]
 _MOST_KEYS = 2000
+_FEWEST_IN_CONTEXT = 20
 
 
 def parse(name: str, body: bytes) -> list[Row]:
@@ -41,27 +45,20 @@ class RowReader:
     """Reads one model's rows. What follows from the column names alone is worked out once."""
 
     def __init__(self, model: FlowModel) -> None:
-        self._model = model
+        self._model, self._own = model, own_columns(model.schema.columns)
+        self._has_incidents = bool(model.benign)
         self._layout, self._keys = lru_cache(32)(self._lay_out), lru_cache(32)(self._feature_keys)
 
     def read(self, name: str, rows: list[Row]) -> tuple[list[Row], np.ndarray]:
         """Each row's identifying columns, and the features × rows."""
         if not rows:
             return [], np.zeros((len(self._model.schema.columns), 0), np.float32)
-        if len(rows[0]) > _MOST_KEYS:
-            raise LimitError(f"{name}: a row has more than {_MOST_KEYS} columns")
-        header, data = tuple(rows[0]), self._model.config.data
-        layout, key_of, identifiers = self._layout(name, header)
-
-        def values(heading: str) -> np.ndarray:
-            return _numbers(name, rows, (key_of[heading],))[0] if heading in key_of else np.zeros(0)
-
-        dialect = (
-            dialect_named(data.dialect)
-            if data.dialect
-            else layout.dialect(values, self._model.schema.dialect)
-        )
+        header, dialect = tuple(rows[0]), self._dialect(name, rows)
+        identifiers = self._layout(name, header)[2]
         features = _numbers(name, rows, self._keys(name, header, dialect))
+        if len(self._own) < len(columns := self._model.schema.columns):  # each row is judged alone
+            given, features = features, np.full((len(columns), len(rows)), np.nan, np.float32)
+            features[np.isin(columns, self._own)] = given
         identities = [
             {"file": name, "row": number}
             | {heading: convert(row.get(key)) for heading, key, convert in identifiers}
@@ -69,13 +66,49 @@ class RowReader:
         ]
         return identities, features
 
+    def as_table(self, name: str, rows: list[Row]) -> Rows | None:
+        """The rows as a table's, if enough have addresses and times to judge together."""
+        if len(rows) < _FEWEST_IN_CONTEXT:
+            return None
+        dialect, key_of = self._dialect(name, rows), self._layout(name, tuple(rows[0]))[1]
+        if not key_of.keys() >= {"Src IP", "Dst IP", "Timestamp"}:
+            return None
+        keys = {dialect.meaning(heading): key for heading, key in key_of.items()}
+        measures = [each for each in keys if each in (*self._own, *MEASURES)]
+        values = _numbers(name, rows, tuple(keys[each] for each in measures))
+        columns = {
+            "file": repeated(name, len(rows)),
+            "row": to_arrow(np.arange(1, len(rows) + 1)),
+            **dict(zip(measures, map(to_arrow, values), strict=True)),
+            **{
+                heading: texts([_as_text(row.get(keys[heading])) for row in rows])
+                for heading in keys.keys() & IDENTIFIERS
+            },
+            "dropped": repeated("", len(rows)),
+        }
+        return Rows(pa.table(columns), dialect)
+
+    def _dialect(self, name: str, rows: list[Row]) -> Dialect:
+        if len(rows[0]) > _MOST_KEYS:
+            raise LimitError(f"{name}: a row has more than {_MOST_KEYS} columns")
+        layout, key_of, _ = self._layout(name, tuple(rows[0]))
+
+        def values(heading: str) -> np.ndarray:
+            return _numbers(name, rows, (key_of[heading],))[0] if heading in key_of else np.zeros(0)
+
+        if given := self._model.config.data.dialect:
+            return dialect_named(given)
+        return layout.dialect(values, self._model.schema.dialect)
+
     def answer(self, identities: list[Row], prediction: Prediction) -> list[Row]:
-        classes = self._model.classes
-        columns = (prediction.labels, prediction.confidence, prediction.unknown)
+        classes, has_incidents = self._model.classes, self._has_incidents
+        columns = (prediction.labels, self._model.stated_confidence(prediction), prediction.unknown)
         for row, label, confidence, unknown in zip(
             identities, *(column.tolist() for column in columns), strict=True
         ):
             row.update(label=classes[label], confidence=confidence, unknown=unknown, reason="")
+            if has_incidents:
+                row["incident"] = ""
         return identities
 
     def _lay_out(
@@ -112,7 +145,7 @@ class RowReader:
             model.config.data,
             "the model",
         )
-        return tuple(keys[column] for column in model.schema.columns)
+        return tuple(keys[column] for column in self._own)
 
 
 def _as_text(value: object) -> str:

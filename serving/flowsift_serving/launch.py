@@ -30,7 +30,7 @@ SERVE_ENVIRONMENT = {
 
 
 def serve(
-    models: Models,
+    models: Models = (),
     *,
     port: int = 8000,
     host: str = "127.0.0.1",

@@ -7,8 +7,11 @@ from typing import Any
 
 import numpy as np
 import prometheus_client
+import pyarrow as pa
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
+from flowsift.compute.arrow import factorize
+from flowsift.inference.summary import UNKNOWN, counted_labels
 from flowsift.models.prediction import Prediction
 from flowsift_serving.versions import ModelVersion, ServedModels
 
@@ -28,7 +31,6 @@ class Labelled:
     model: str
     labels: dict[str, int]
     experts: dict[str, int]
-    unknown: int
 
 
 class Counters:
@@ -61,7 +63,7 @@ class Counters:
                 self._rows.labels(event.model, label).inc(count)
             for expert, count in event.experts.items():
                 self._expert_rows.labels(event.model, expert).inc(count)
-            self._unknown.labels(event.model).inc(event.unknown)
+            self._unknown.labels(event.model).inc(event.labels.get(UNKNOWN, 0))
 
     def text(self, versions: dict[str, str], refused: set[str]) -> bytes:
         rows, unknown = _totals(self._rows), _totals(self._unknown)
@@ -85,13 +87,16 @@ class Metrics:
     def count_request(self, model: str, status: int, seconds: float) -> None:
         self._count(Answered(model, status, seconds))
 
-    def count_rows(self, served: ModelVersion, prediction: Prediction) -> None:
-        model = served.model
-        labels = _counts(model.classes, prediction.labels)
-        experts = _counts(model.experts, prediction.expert)
-        self._count(
-            Labelled(served.name, labels, experts, int(np.count_nonzero(prediction.unknown)))
-        )
+    def count_prediction(self, served: ModelVersion, prediction: Prediction) -> None:
+        """Of flows whose prediction is their final verdict."""
+        names = [*served.model.classes, UNKNOWN]
+        labels = _counts(names, np.where(prediction.unknown, len(names) - 1, prediction.labels))
+        self._count(Labelled(served.name, labels, {}))
+
+    def count_rows(self, served: ModelVersion, verdicts: pa.Table) -> None:
+        has_experts = "expert" in verdicts.column_names
+        experts = _counts(*factorize(verdicts["expert"])) if has_experts else {}
+        self._count(Labelled(served.name, _counts(*counted_labels(verdicts)), experts))
 
     async def text(self) -> bytes:
         versions = {name: each.model.version for name, each in self._models.current.items()}
@@ -117,8 +122,8 @@ class Metrics:
 
 
 def _counts(names: list[str], places: np.ndarray) -> dict[str, int]:
-    counts = np.bincount(places + 1).tolist()[1:]
-    return {name: count for name, count in zip(names, counts, strict=False) if count}
+    counts = np.bincount(places).tolist()
+    return {name: count for name, count in zip(names, counts, strict=False) if name and count}
 
 
 def _totals(counter: Counter) -> dict[str, float]:

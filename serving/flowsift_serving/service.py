@@ -15,9 +15,15 @@ import pyarrow as pa
 from flowsift.capture.packets import PacketCounts
 from flowsift.client import ARROW, ServedModel
 from flowsift.compute.threads import threads
+from flowsift.data.flows.features import own_columns
 from flowsift.data.rows import Rows
 from flowsift.errors import InputError
+from flowsift.floods.detector import shipped
+from flowsift.floods.finder import find_incidents
+from flowsift.floods.rows import incident_table
 from flowsift.inference.classifier import Batch, Classifier
+from flowsift.inference.incidents import in_context
+from flowsift.io.inputs import Input
 from flowsift.io.writers import records, write_stream
 from flowsift.models.flows.model import FlowModel
 from flowsift.models.prediction import Prediction
@@ -60,31 +66,60 @@ class Service:
         request.kind = request.kind or bodies.type_of(request.body, served.model)
         if request.kind == bodies.JSON:
             return await self._answer_json(served, request, is_trivial)
-        tally, classifier = PacketCounts(), Classifier(served.model, explain=request.explain)
-        batches = await self._aside(self._prepare, served, request, classifier, tally)
+        tally = PacketCounts()
+        read = partial(
+            bodies.read_rows,
+            request.file,
+            request.body,
+            request.kind,
+            served.model,
+            self._limits,
+            tally,
+        )
+        request.body = b""
+        parts = await self._aside(read)
+        del read  # and with it the body
+        return await self._answer_rows(served, request, parts, tally)
+
+    async def _answer_rows(
+        self, served: ModelVersion, request: ClassifyRequest, parts: list[Rows], tally: PacketCounts
+    ) -> bytes:
+        classifier = Classifier(served.model, explain=request.explain)
+        batches = await self._aside(self._prepare, request, classifier, parts)
         predictions = [
             await self.predict(served, batch.inputs, int((batch.reason_of == 0).sum()))
             for batch in batches
         ]
         of_capture = {"skipped_packets": dict(tally.skipped), "warnings": tally.warnings}
         notes = of_capture if request.kind == bodies.CAPTURE else {}
-        return await self._aside(
-            _reply, served, request, classifier, zip(batches, predictions, strict=True), notes
-        )
+        tables = await self._aside(_finish, classifier, zip(batches, predictions, strict=True))
+        for table in tables:
+            self._metrics.count_rows(served, table)
+        return await self._aside(_reply, served, request, tables, notes)
+
+    async def find_attacks(self, file: str, body: bytes, reply_kind: str) -> bytes:
+        def work() -> bytes:
+            source = Input.plain(file, bodies.decompressed(file, body, self._limits))
+            tally, found = PacketCounts(), []
+            for incident in find_incidents([source], tally, shipped()):
+                found.append(incident)
+                bodies.check_rows(file, len(found), self._limits.rows)
+            table = incident_table(found)
+            if reply_kind != bodies.JSON:
+                return _encoded([table], reply_kind, {})
+            notes = {"skipped_packets": dict(tally.skipped), "warnings": tally.warnings}
+            return orjson.dumps({"rows": records(table), "packets": tally.packets, **notes})
+
+        return await self._aside(work)
 
     async def predict(self, served: ModelVersion, inputs: Any, rows: int) -> Prediction:
         if served.batcher is None:
-            served.batcher = Batcher(served.model, partial(self._predict_batch, served))
+            served.batcher = Batcher(served.model, partial(self._compute, served))
         return await served.batcher.predict(inputs, rows)
 
     async def check(self, served: ModelVersion) -> None:
         """Predict a made-up row by the path that requests take."""
         await self._compute(served, served.model.made_up(1), 1)
-
-    async def _predict_batch(self, served: ModelVersion, inputs: Any, rows: int) -> Prediction:
-        prediction = await self._compute(served, inputs, rows)
-        self._metrics.count_rows(served, prediction)
-        return prediction
 
     async def _compute(self, served: ModelVersion, inputs: Any, rows: int) -> Prediction:
         if served.model.schema.kind == "flows" and rows <= _TRIVIAL_FLOWS:
@@ -104,9 +139,11 @@ class Service:
         assert isinstance(served.model, FlowModel)
         reader = served.row_reader = served.row_reader or json_rows.RowReader(served.model)
 
-        def read() -> tuple[list[json_rows.Row], np.ndarray]:
+        def read() -> tuple[list[json_rows.Row], np.ndarray] | list[Rows]:
             rows = json_rows.parse(request.file, request.body)
             bodies.check_rows(request.file, len(rows), self._limits.rows)
+            if table := reader.as_table(request.file, rows):
+                return list(in_context(served.model, lambda _: [table]))
             identities, features = reader.read(request.file, rows)
             chosen = self._chosen_rows(request, len(rows))
             return identities[chosen], features[:, chosen]
@@ -120,28 +157,23 @@ class Service:
             )
             columns = dict(zip(table.column_names, table.columns, strict=True))
             batch = Batch(columns, features, [""], np.zeros(len(identities), int))
-            return _reply(served, request, classifier, [(batch, prediction)], {})
+            return _reply(served, request, _finish(classifier, [(batch, prediction)]), {})
 
-        identities, features = read() if is_trivial else await self._aside(read)
+        given = read() if is_trivial else await self._aside(read)
+        if isinstance(given, list):
+            return await self._answer_rows(served, request, given, PacketCounts())
+        identities, features = given
         prediction = await self.predict(served, features, len(identities))
+        self._metrics.count_prediction(served, prediction)
         return write() if is_trivial and not request.explain else await self._aside(write)
 
     def _prepare(
-        self,
-        served: ModelVersion,
-        request: ClassifyRequest,
-        classifier: Classifier,
-        tally: PacketCounts,
+        self, request: ClassifyRequest, classifier: Classifier, parts: list[Rows]
     ) -> list[Batch]:
-        assert request.kind
-        parts = bodies.read_rows(
-            request.file, request.body, request.kind, served.model, self._limits, tally
-        )
-        request.body = b""
         chosen = self._chosen_rows(request, sum(len(part.table) for part in parts))
         if request.row:
-            parts = [Rows.concatenate(parts)[chosen]]
-        return list(map(classifier.prepare, parts))
+            parts[:] = [Rows.concatenate(parts)[chosen]]
+        return [classifier.prepare(parts.pop(0)) for _ in range(len(parts))]
 
     def _chosen_rows(self, request: ClassifyRequest, count: int) -> slice:
         if request.row:
@@ -155,22 +187,25 @@ class Service:
         return slice(None)
 
 
+def _finish(
+    classifier: Classifier, predicted: Iterable[tuple[Batch, Prediction]]
+) -> list[pa.Table]:
+    return [table for pair in predicted for table in classifier.finish(*pair)] + classifier.close()
+
+
 def _reply(
-    served: ModelVersion,
-    request: ClassifyRequest,
-    classifier: Classifier,
-    predicted: Iterable[tuple[Batch, Prediction]],
-    notes: dict[str, Any],
+    served: ModelVersion, request: ClassifyRequest, tables: list[pa.Table], notes: dict[str, Any]
 ) -> bytes:
-    tables = [
-        table for pair in predicted for table in classifier.finish(*pair)
-    ] + classifier.close()
     if request.reply_kind == bodies.JSON:
         return _json(served, [row for table in tables for row in records(table)], notes)
+    return _encoded(tables, request.reply_kind, {"version": served.model.version})
+
+
+def _encoded(tables: list[pa.Table], kind: str, metadata: dict[str, str]) -> bytes:
     sink = io.BytesIO()
-    if request.reply_kind == ARROW:
+    if kind == ARROW:
         table = pa.concat_tables(tables) if tables else pa.table({})
-        table = table.replace_schema_metadata({"version": served.model.version})
+        table = table.replace_schema_metadata(metadata)
         with pa.ipc.new_stream(sink, table.schema) as writer:
             writer.write_table(table)
     else:
@@ -187,7 +222,9 @@ def describe(served: ModelVersion) -> ServedModel:
         classes=model.classes,
         benign=model.benign,
         inputs=bodies.accepted_types(model),
-        columns=[dialect.spelling(name) for name in model.schema.columns] if dialect else [],
+        columns=[dialect.spelling(name) for name in own_columns(model.schema.columns)]
+        if dialect
+        else [],
     )
 
 

@@ -4,6 +4,7 @@ from typer import Option
 
 import flowsift
 from flowsift.cli import options, printing
+from flowsift.cli.attacks import account
 
 
 def demo(
@@ -18,7 +19,7 @@ def demo(
     ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Train both methods on the bundled sample, serve them, and classify over HTTP."""
+    """Train both methods on the bundled sample, serve them, classify, and find a flood."""
     printing.show(flowsift.demo(output), as_json, _describe)
 
 
@@ -37,4 +38,7 @@ def _describe(result: printing.Result) -> list[str]:
         "",
         "The sample is small and easy, so these scores say little. Try next:",
         *(f"  {command}" for command in result["next"]),
+        "",
+        "Last, `flowsift attacks` looked for floods in flood.pcap.gz, with no model:",
+        *(line for incident in result["incidents"] for line in account(incident)),
     ]

@@ -28,7 +28,7 @@ $("send").onclick = () => send($("body").value, "application/json");
 $("file").onchange = () => send($("file").files[0], "application/octet-stream");
 withModels((models, limits) => {
   $("model").onchange = () => showExamples(models[$("model").selectedIndex]);
-  showExamples(models[0]);
+  if (models.length) showExamples(models[0]);
   $("limits").replaceChildren(...pairs(Object.entries(limits)));
 });
 

@@ -49,6 +49,7 @@ paths:
                         expert: {type: string}
                         unknown: {type: boolean}
                         reason: {type: string}
+                        incident: {type: string, description: The vector of the flood that the flow is part of.}
                         strangeness: {type: [number, "null"]}
         "400":
           description: The body or a parameter cannot be used; `error` says why.
@@ -61,6 +62,40 @@ paths:
         "408": {description: The body stopped arriving., content: *error}
         "413": {description: The body or its rows are past a limit., content: *error}
         "415": {description: The model does not take this Content-Type., content: *error}
+        "503": {description: The server is full. Try again after Retry-After., content: *error}
+  /v1/attacks:
+    post:
+      description: >-
+        Finds the floods in a capture, with no model. It gives rules that match each, and applies
+        none. The body may be compressed, and Accept changes the reply's form, as for classify.
+      parameters:
+        - {name: file, in: query, schema: {type: string}, description: Text for the reply's file column. Nothing is opened.}
+      requestBody:
+        required: true
+        content:
+          application/vnd.tcpdump.pcap: {}
+          application/octet-stream: {}
+      responses:
+        "200":
+          description: The rows that `flowsift attacks` gives, one an incident.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [rows, packets, skipped_packets, warnings]
+                properties:
+                  packets: {type: integer}
+                  skipped_packets: {type: object, additionalProperties: {type: integer}}
+                  warnings: {type: array, items: {type: string}}
+                  rows:
+                    type: array
+                    items:
+                      type: object
+                      required: [target, start, end, vector, packets, bytes, peak_pps, peak_bps, sources, filter, flowspec, nftables]
+        "400": {description: The body is not a sound capture., content: *error}
+        "401": {description: The bearer token is missing or wrong., content: *error}
+        "413": {description: The body is past the limit., content: *error}
+        "415": {description: The Content-Type is not a capture's., content: *error}
         "503": {description: The server is full. Try again after Retry-After., content: *error}
   /v1/models:
     get:

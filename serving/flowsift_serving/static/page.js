@@ -1,9 +1,10 @@
 import { $, ask, classifyPath, element, report, withModels } from "./common.js";
 
 const COLOURS = ["#2b6cb0", "#dd6b20", "#2f855a", "#c53030", "#805ad5", "#975a16", "#d53f8c", "#319795", "#b7a21f", "#63b3ed"];
-const COLUMNS = ["label", "confidence", "unknown", "server_name", "src_ip", "dst_ip", "dst_port", "fwd_bytes", "bwd_bytes",
+const COLUMNS = ["label", "confidence", "unknown", "incident", "server_name", "src_ip", "dst_ip", "dst_port", "fwd_bytes", "bwd_bytes",
   "expert", "row", "Src IP", "Dst IP", "Dst Port", "Protocol", "Timestamp", "reason"];
 const NO_LABEL = "(no label)";
+const UNKNOWN = "(unknown)";
 const PAGE = 200;
 const BINS = 40;
 
@@ -12,7 +13,7 @@ const view = { file: null, model: "", entries: [], shown: [], label: null, sort:
 let colours = new Map();
 let latestRequest = 0;
 
-const labelOf = (row) => row.label || NO_LABEL;
+const labelOf = (row) => (row.unknown ? UNKNOWN : row.label || NO_LABEL);
 const bytesOf = (row) => (row.fwd_bytes ?? 0) + (row.bwd_bytes ?? 0);
 
 function size(bytes) {
@@ -72,7 +73,7 @@ function bar(label, dimension, share) {
 
 function drawLabels() {
   const groups = [...Map.groupBy(view.entries, ({ row }) => labelOf(row))].sort((a, b) => b[1].length - a[1].length);
-  colours = new Map(groups.map(([label], place) => [label, label === NO_LABEL ? "#a0aec0" : COLOURS[place % COLOURS.length]]));
+  colours = new Map(groups.map(([label], place) => [label, [NO_LABEL, UNKNOWN].includes(label) ? "#a0aec0" : COLOURS[place % COLOURS.length]]));
   $("labels").replaceChildren(...groups.map(([label, entries]) => {
     const bytes = entries.reduce((total, { row }) => total + bytesOf(row), 0);
     const amount = entries.length.toLocaleString() + (bytes ? ` · ${size(bytes)}` : "");

@@ -11,6 +11,7 @@ import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from functools import partial
 from urllib.parse import urlsplit
 
 import jsonschema
@@ -79,6 +80,22 @@ def test_http_and_classify_give_the_same_rows(server, apps, ddos):
     assert pd.read_csv(
         io.BytesIO(post(server, "ddos", RECORDS[:9], headers={"Accept": CSV}).content)
     )["label"].tolist() == [row["label"] for row in expected[:9]]
+
+
+def test_attacks_needs_no_model_and_gives_the_command_s_rows(serve):
+    flood = SAMPLE / "flood.pcap.gz"
+    expected = flowsift.attacks(flood)
+    with serve() as bare, flowsift.Client(bare.url) as client:
+        pd.testing.assert_frame_equal(client.attacks(flood), expected)
+        send = partial(bare.http.post, "/v1/attacks")
+        reply = send(content=flood.read_bytes()).json()
+        assert reply["rows"] == expected.assign(file="request").to_dict("records") != []
+        header = send(content=UNSEEN, headers={"Accept": CSV}).text
+        assert header == ",".join(expected.columns) + "\n"
+        assert send(content=TABLE).json()["error"].startswith("request: not a capture")
+        assert send(content=TABLE, headers={"Content-Type": CSV}).status_code == 415
+        assert send(content=UNSEEN, params={"row": 1}).status_code == 400
+        assert bare.http.get("/v1/attacks").status_code == 405
 
 
 def test_json_takes_what_tables_hold(server):
@@ -170,9 +187,8 @@ def test_a_body_of_unstated_length_is_limited_too(server):
 
 
 def test_concurrent_requests_each_get_their_own_rows(server, ddos):
-    expected = [
-        (row["Flow ID"], row["label"], row["confidence"]) for row in offline(ddos["model"], FRAME)
-    ]
+    alone = offline(ddos["model"], FRAME.drop(columns="Timestamp"))  # a few rows show no flood
+    expected = [(row["Flow ID"], row["label"], row["confidence"]) for row in alone]
 
     def ask(number):
         rows = slice(3 * number, 3 * number + 1 + number % 7)
@@ -373,7 +389,10 @@ def test_the_demo_contacts_no_other_host_and_writes_nothing_in_the_user_s_home(t
         text=True,
         timeout=400,
     )
-    assert json.loads(done.stdout)["models"]["ddos"]["labels"]["http-flood"] == 300, done.stderr
+    assert done.returncode == 0, done.stderr
+    result = json.loads(done.stdout)
+    assert result["models"]["ddos"]["labels"]["http-flood"] == 300
+    assert [each["vector"] for each in result["incidents"]] == ["connection-flood"]
     calls = set(
         re.findall(r'port=htons\((\d+)\).*?"([\d.:a-f]+)"', (tmp_path / "trace").read_text())
     )
