@@ -9,6 +9,7 @@ SCRIPTS = (
     "reading",
     "against_tshark",
     "elm",
+    "attacks",
     "ensemble",
     "serving",
     "search",
