@@ -22,7 +22,7 @@ from flowsift.capture.targets import records as r
 from flowsift.capture.targets.features import NAMES, window_matrix
 from flowsift.capture.targets.watch import Watch
 from flowsift.data.sources import find_files
-from flowsift.floods.detector import shipped
+from flowsift.floods.detector import is_telling, shipped
 from flowsift.floods.finder import find_incidents
 from flowsift.io.inputs import open_input
 
@@ -55,29 +55,41 @@ def fastnetmon(file):
     return False
 
 
-def tuned_thresholds(training, validation, names, depth):
-    """For each kind of traffic, a tree of thresholds. It may raise as many false alarms as ours."""
+def tuned_thresholds(training, validation, names, depths):
+    """A tree of thresholds for each kind of traffic, at the depth that validates best.
+
+    It gets all that the ELM does: the least evidence, a second round, and as many false alarms.
+    """
     from sklearn.tree import DecisionTreeClassifier
 
     chosen = [NAMES.index(name) for name in names]
-    windows, labels = build.rows(training)
-    trees = {
-        kind: DecisionTreeClassifier(max_depth=depth, min_samples_leaf=100, random_state=0).fit(
-            window_matrix(windows[is_own])[chosen].T, labels[is_own]
-        )
-        for kind in range(len(r.KINDS))
-        for is_own in [windows["kind"] == kind]
-    }
 
-    def score(windows):
-        scores, features = np.zeros(len(windows)), window_matrix(windows)[chosen].T
-        for kind in np.unique(windows["kind"]):
-            is_own, tree = windows["kind"] == kind, trees[kind]
-            scores[is_own] = tree.predict_proba(features[is_own], check_input=False) @ tree.classes_
-        return scores
+    def fitted(windows, labels, depth):
+        trees = [
+            DecisionTreeClassifier(max_depth=depth, min_samples_leaf=100, random_state=0).fit(
+                window_matrix(windows[is_own])[chosen].T, labels[is_own]
+            )
+            for is_own in (windows["kind"] == kind for kind in range(len(r.KINDS)))
+        ]
 
-    threshold = build.threshold_for(score, validation)
-    return lambda windows: np.where((scores := score(windows)) > threshold, scores, 0)
+        def score(windows):
+            scores, features = np.zeros(len(windows)), window_matrix(windows)[chosen].T
+            for kind in np.unique(windows["kind"]):
+                is_own, tree = windows["kind"] == kind, trees[kind]
+                shares = tree.predict_proba(features[is_own], check_input=False)
+                scores[is_own] = shares @ tree.classes_
+            return scores * is_telling(windows)
+
+        return score
+
+    def above(score, threshold):
+        return lambda windows: np.where((scores := score(windows)) > threshold, scores, 0)
+
+    first = build.rows(training)
+    second = build.rows(training, above(fitted(*first, max(depths)), 0.1))
+    scores = [fitted(*rows, depth) for rows in (first, second) for depth in depths]
+    judges = [above(score, build.threshold_for(score, validation)) for score in scores]
+    return max(judges, key=lambda judge: np.mean(build.peaks(judge, validation)[1] > 0))
 
 
 def incidents(file, judge):
@@ -121,8 +133,10 @@ def thresholds():
     )
     judges = {
         "PSO-ELM": shipped(),
-        "tuned thresholds on rates": tuned_thresholds(training, validation, RATES, 3),
-        "tuned thresholds on all features": tuned_thresholds(training, validation, NAMES, 6),
+        "tuned thresholds on rates": tuned_thresholds(training, validation, RATES, (1, 2, 4)),
+        "tuned thresholds on all features": tuned_thresholds(
+            training, validation, NAMES, (4, 6, 9)
+        ),
     }
     test = list(build.examples(build.TEST))
     for name, judge in judges.items():

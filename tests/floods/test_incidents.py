@@ -95,6 +95,13 @@ def test_more_targets_than_are_followed_at_once_are_all_reported(tmp_path, monke
     assert flowsift.attacks(write(tmp_path / "a", *floods))["packets"].tolist() == [3000] * 5
 
 
+def test_too_many_at_the_same_moment_get_a_warning(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(finder, "MOST_ONGOING", 2)
+    floods = [flood(TCP, dst=HOST + 256 * n, dport=80, flags=SYN) for n in range(5)]
+    assert len(flowsift.attacks(write(tmp_path / "a", *floods))) == 2
+    assert "more than 2 targets were hit at once" in caplog.text
+
+
 def test_ordinary_traffic_gives_the_header_alone(tmp_path):
     half = server()[server()["dst"] == HOST]
     hurried = traffic.changed(half, time=half["time"] / 100)

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from flowsift.capture.packets import Batch, PacketCounts, read_packets
+from flowsift.capture.record import SECOND
 from flowsift.capture.targets.watch import Watch
 from flowsift.compute.threads import prefetched
 from flowsift.floods.detector import Judge
@@ -16,7 +17,7 @@ from flowsift.floods.rules import address_of
 from flowsift.floods.samples import joined
 from flowsift.io.inputs import Input
 
-MOST_ONGOING = 256  # beyond this, the one that has been quiet for longest ends early
+MOST_ONGOING = 256  # beyond this, one that has paused ends early, or else a new one waits
 _REMEMBERED = 1 << 18  # packets, among which an attack's beginning is looked for
 
 log = logging.getLogger(__name__)
@@ -27,7 +28,8 @@ class Finder:
         self._judge, self._watch = judge, Watch()
         self._ongoing: dict[int, Ongoing] = {}
         self._history: deque[np.ndarray] = deque()
-        self._remembered = self._now = 0
+        self._remembered = self._now = self._full_until = 0
+        self.is_overrun = False  # a flood found no room
         self._drafts: dict[int, tuple[int, Incident | None]] = {}
 
     def push(self, batch: Batch) -> list[Incident]:
@@ -45,6 +47,8 @@ class Finder:
             for window, confidence in zip(windows, confidences.tolist(), strict=True):
                 ongoing = self._owner(window, seen)
                 if confidence and not (ongoing and _goes_on(ongoing, window["time"])):
+                    if not ongoing and not self._has_room(int(window["time"])):
+                        continue
                     self._take(seen[done : window["packet"] + 1])
                     done = window["packet"] + 1
                     ended += self._end_quiet(MOST_ONGOING - 1)
@@ -67,6 +71,14 @@ class Finder:
             if draft := self._drafts[target][1]:
                 draft.end = max(draft.end, ongoing.active + QUIET // 60)
         return [draft for _, draft in self._drafts.values() if draft]
+
+    def _has_room(self, now: int) -> bool:
+        if len(self._ongoing) < MOST_ONGOING:
+            return True
+        if now >= self._full_until:
+            self._full_until = min(ongoing.active for ongoing in self._ongoing.values()) + SECOND
+        self.is_overrun |= now < self._full_until
+        return now >= self._full_until
 
     def _owner(self, window: np.ndarray, seen: np.ndarray) -> Ongoing | None:
         """A host's flood belongs to its prefix's, unless it came first."""
@@ -96,11 +108,14 @@ class Finder:
             return
         hosts, targets = packets["host"].copy(), np.array(list(self._ongoing))
         owners = np.where(np.isin(hosts, targets), hosts, packets["prefix"])
-        for target in targets[np.isin(targets, owners[np.diff(owners, prepend=0) != 0])].tolist():
-            ongoing = self._ongoing[target]
-            own = _some(packets, owners == target)
-            ongoing.prolong(own)
-            ongoing.add(_some(own, _goes_on(ongoing, own["time"])))
+        order = np.argsort(owners, kind="stable")
+        firsts, ends = (np.searchsorted(owners[order], targets, side) for side in ("left", "right"))
+        for ongoing, first, end in zip(self._ongoing.values(), firsts, ends, strict=True):
+            if first < end:
+                own = packets.take(order[first:end])
+                ongoing.prolong(own)
+                is_in_time = _goes_on(ongoing, own["time"])
+                ongoing.add(own if np.all(is_in_time) else own[is_in_time])
 
     def _end_quiet(self, most: int) -> list[Incident]:
         by_silence = sorted(self._ongoing.values(), key=lambda ongoing: -ongoing.active)
@@ -120,10 +135,6 @@ def _goes_on(ongoing: Ongoing, now: int | np.ndarray) -> bool | np.ndarray:
     return (ongoing.detected - QUIET < now) & (now < ongoing.active + QUIET)
 
 
-def _some(packets: np.ndarray, is_chosen: bool | np.ndarray) -> np.ndarray:
-    return packets if np.all(is_chosen) else packets.take(np.flatnonzero(is_chosen))
-
-
 def _held(packets: np.ndarray) -> int:
     """The bytes that a view keeps alive."""
     return 0 if packets.base is None else packets.base.nbytes
@@ -135,8 +146,11 @@ def find_incidents(
     finder = Finder(judge)
     sights = map(finder.see, read_packets(parts, tally, other_protocols=True, join=False))
     for sight in prefetched(sights, 8) if read_ahead else sights:
+        file = sight[0].file
         yield from finder.conclude(*sight)
     yield from finder.close()
+    if finder.is_overrun:
+        tally.warn(file, f"more than {MOST_ONGOING} targets were hit at once; some are left out")
 
 
 def read_windows(parts: Iterable[Input], tally: PacketCounts) -> Iterator[np.ndarray]:

@@ -8,12 +8,13 @@ from flowsift.capture.record import SECOND
 from flowsift.capture.targets import records as r
 from flowsift.capture.targets.features import spans
 from flowsift.floods.rules import Network, Rule, matching
-from flowsift.floods.samples import Sample, Senders, Volume
+from flowsift.floods.samples import Sample, Senders, Volume, joined
 from flowsift.floods.signature import Evidence, find_rules, find_target, name_vector
 
 QUIET = 60 * SECOND  # without an attack, which ends an incident
 _LULL = SECOND // 4  # between two windows of a steady attack
 _IDLE_PPS, _LONGEST_HEADERS = 0.1, 100
+_AT_ONCE = 2048
 _SHORTEST_S = 1e-3
 
 
@@ -58,7 +59,8 @@ class Ongoing:
         self._before, self._since = Sample(), Sample()
         self._senders, self._volume = Senders(), Volume()
         self._latest = self.detected  # its last packet, as near as is known without keeping all
-        self.add(earlier)
+        self._waiting, self.size = [earlier], len(earlier)
+        self._sum_up()
 
     def note(self, window: np.ndarray, confidence: float) -> None:
         kind = int(window["kind"])
@@ -87,6 +89,14 @@ class Ongoing:
         self.active = int(times[is_unbroken].max())
 
     def add(self, packets: np.ndarray) -> None:
+        """A few packets wait for more, since each step costs the same for few as for thousands."""
+        self._waiting.append(packets)
+        self.size += len(packets)
+        if self.size - self._since.total - self._before.total >= _AT_ONCE:
+            self._sum_up()
+
+    def _sum_up(self) -> None:
+        packets, self._waiting = joined(self._waiting), []
         if (is_before := packets["time"] < self._onset).any():
             self._before.add(packets[is_before])
             packets = packets[~is_before]
@@ -95,12 +105,9 @@ class Ongoing:
         is_near = (packets["time"] <= self.active + _LULL) & (packets["kind"] == self._kind)
         self._latest = int(packets["time"][is_near].max(initial=self._latest))
 
-    @property
-    def size(self) -> int:
-        return self._since.total
-
     def describe(self, now: int) -> Incident | None:
         """None if no rule tells its packets from the target's others."""
+        self._sum_up()
         since, before = self._since.packets, self._before.packets
         is_during = since["time"] <= self.active + _LULL
         after, connections = since[~is_during], self._connections(since[is_during])

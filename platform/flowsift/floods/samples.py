@@ -80,7 +80,10 @@ class Volume:
 
 def joined(parts: list[np.ndarray]) -> np.ndarray:
     """As bytes, which NumPy copies many times faster than records."""
-    return np.concatenate([part.view(np.uint8) for part in parts]).view(r.SEEN)
+    if len(parts) == 1:
+        return parts[0]
+    content = [np.zeros(0, np.uint8), *(part.view(np.uint8) for part in parts)]
+    return np.concatenate(content).view(r.SEEN)
 
 
 def _binned(packets: np.ndarray, weight: int) -> np.ndarray:
