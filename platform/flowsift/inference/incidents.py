@@ -115,10 +115,10 @@ def overruled(model: Model, columns: dict[str, pa.Array]) -> dict[str, pa.Array]
     is_wrong = to_arrow(is_innocent & (np.array(found) != "")[found_of])
     attacks = [name for name in model.classes if name != model.benign]
     fitting = [name for name in attacks if len(attacks) == 1 or name.casefold() == "ddos"]
-    label = repeated(fitting[0], len(labels)) if fitting else vectors
     is_borne_out = np.array([name in attacks and bool(_FLOOD.search(name)) for name in names], bool)
+    guessed = pc.if_else(to_arrow(is_borne_out[name_of]), labels, vectors)
     right = {
-        "label": pc.if_else(to_arrow(is_borne_out[name_of]), labels, label),
+        "label": repeated(fitting[0], len(labels)) if fitting else guessed,
         "confidence": confidence,
         "unknown": to_arrow(np.zeros(len(labels), bool)),
         "reason": repeated("", len(labels)),
