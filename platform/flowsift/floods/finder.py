@@ -107,15 +107,15 @@ class Finder:
         if not self._ongoing:
             return
         hosts, targets = packets["host"].copy(), np.array(list(self._ongoing))
+        if (ongoing := self._ongoing.get(hosts[0])) and (hosts == hosts[0]).all():
+            _give(ongoing, packets)  # as in a capture of one flood
+            return
         owners = np.where(np.isin(hosts, targets), hosts, packets["prefix"])
         order = np.argsort(owners, kind="stable")
         firsts, ends = (np.searchsorted(owners[order], targets, side) for side in ("left", "right"))
         for ongoing, first, end in zip(self._ongoing.values(), firsts, ends, strict=True):
             if first < end:
-                own = packets.take(order[first:end])
-                ongoing.prolong(own)
-                is_in_time = _goes_on(ongoing, own["time"])
-                ongoing.add(own if np.all(is_in_time) else own[is_in_time])
+                _give(ongoing, packets.take(order[first:end]))
 
     def _end_quiet(self, most: int) -> list[Incident]:
         by_silence = sorted(self._ongoing.values(), key=lambda ongoing: -ongoing.active)
@@ -133,6 +133,12 @@ class Finder:
 
 def _goes_on(ongoing: Ongoing, now: int | np.ndarray) -> bool | np.ndarray:
     return (ongoing.detected - QUIET < now) & (now < ongoing.active + QUIET)
+
+
+def _give(ongoing: Ongoing, packets: np.ndarray) -> None:
+    ongoing.prolong(packets)
+    is_in_time = _goes_on(ongoing, packets["time"])
+    ongoing.add(packets if np.all(is_in_time) else packets[is_in_time])
 
 
 def _held(packets: np.ndarray) -> int:
