@@ -11,13 +11,13 @@ from flowsift.capture.segments import PAYLOAD_BYTES, SIZED_PACKETS
 from flowsift.compute.arrow import factorize, pick, repeated, texts, to_arrow, to_numpy
 from flowsift.compute.kernels import kernel, wide
 from flowsift.config import DataConfig
+from flowsift.data.flows.cells import whole_number
 from flowsift.data.flows.columns import find_label
 from flowsift.data.flows.dialects import squash
 from flowsift.data.readers.delimited import read_delimited
 from flowsift.data.readers.payload_rows import payload_table
 from flowsift.data.readers.tables import PARQUET_MAGIC, as_text, open_parquet, parquet_batches
 from flowsift.data.rows import Rows
-from flowsift.data.schemas import whole_number
 from flowsift.data.sessions.refine import NO_PAYLOAD
 from flowsift.data.times import seconds_of
 from flowsift.errors import InputError
