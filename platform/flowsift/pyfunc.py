@@ -24,7 +24,7 @@ class _Pyfunc:
     def predict(self, rows: pd.DataFrame, params: Any = None) -> pd.DataFrame:
         """`classify`'s rows, for a table of flows or for a column `capture` of captures' bytes."""
         config, dialect = self.model.config, self.model.schema.dialect
-        if config.reads == "flows" or "sizes" in rows:
+        if config.reads == "flows":
             table = pa.Table.from_pandas(rows, preserve_index=False)
             batches = in_context(self.model, lambda _: read_frame("input", table, config, dialect))
         else:

@@ -8,7 +8,9 @@ from flowsift.capture.containers import is_capture
 from flowsift.capture.packets import Onlooker, PacketCounts
 from flowsift.client import ARROW
 from flowsift.data.readers.captures import read_capture
-from flowsift.data.readers.tables import PARQUET_MAGIC, read_arrow, read_table
+from flowsift.data.readers.files import read_frame
+from flowsift.data.readers.sequences import read_sequences
+from flowsift.data.readers.tables import PARQUET_MAGIC, read_table
 from flowsift.data.rows import Rows
 from flowsift.errors import InputError, LimitError
 from flowsift.inference.incidents import in_context
@@ -42,8 +44,9 @@ class UnsupportedTypeError(InputError):
 
 
 def accepted_types(model: Model | None) -> list[str]:
-    reads_flows = model is not None and model.schema.kind == "flows"
-    return [CAPTURE, CSV, JSON, PARQUET, ARROW] if reads_flows else [CAPTURE]
+    if model is None:
+        return [CAPTURE]
+    return [CAPTURE, CSV, *[JSON] * (model.schema.kind == "flows"), PARQUET, ARROW]
 
 
 def declared_type(header: str, model: Model | None) -> str | None:
@@ -74,15 +77,11 @@ def decompressed(name: str, body: bytes, limits: Limits) -> bytes:
 
 
 def type_of(body: bytes, model: Model) -> str:
-    if is_capture(body[:16]) or model.schema.kind != "flows":
+    if is_capture(body[:16]):
         return CAPTURE
-    return (
-        ARROW
-        if body.startswith(_ARROW_MAGIC)
-        else JSON
-        if body[:64].lstrip().startswith(b"{")
-        else CSV
-    )
+    if body.startswith(_ARROW_MAGIC):
+        return ARROW
+    return JSON if JSON in accepted_types(model) and body[:64].lstrip().startswith(b"{") else CSV
 
 
 def read_rows(
@@ -125,24 +124,24 @@ def _read(
         return read_capture(source, model.config, model.schema.dialect, tally, onlooker=onlooker)
     try:
         if kind == ARROW:
-            return read_arrow(
-                name, _arrow_table(name, body, limits), model.config.data, model.schema.dialect
-            )
+            table = _arrow_table(name, body, limits)
+            return read_frame(name, table, model.config, model.schema.dialect)
         if body.startswith(PARQUET_MAGIC):
             import pyarrow.parquet
 
             described = pyarrow.parquet.read_metadata(pa.py_buffer(body))
             check_rows(name, described.num_rows, limits.rows)
-            stored = sum(
-                described.row_group(group).total_byte_size
-                for group in range(described.num_row_groups)
-            )
-            _check_size(name, max(stored, 4 * described.num_rows * described.num_columns), limits)
+            groups = [described.row_group(n) for n in range(described.num_row_groups)]
+            # A row's lists may hold any number of values.
+            values = sum(g.column(n).num_values for g in groups for n in range(g.num_columns))
+            _check_size(name, max(sum(g.total_byte_size for g in groups), 4 * values), limits)
             _check_expansion(name, body, described, limits)
     except (pa.ArrowException, OSError) as error:
         raise InputError(
             f"{name}: not valid {'Arrow' if kind == ARROW else 'Parquet'}: {error}"
         ) from error
+    if model.schema.kind == "sessions":
+        return read_sequences(source, model.config.data)
     return read_table(source, model.config.data, model.schema.dialect)
 
 

@@ -4,7 +4,7 @@ import asyncio
 import io
 from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -93,6 +93,8 @@ class Service:
         of_capture = {"skipped_packets": dict(tally.skipped), "warnings": tally.warnings}
         notes = of_capture if request.kind == bodies.CAPTURE else {}
         tables = await self._aside(_finish, classifier, zip(batches, predictions, strict=True))
+        if request.row:
+            tables = [pa.concat_tables(tables).slice(request.row - 1, 1)]
         for table in tables:
             self._metrics.count_rows(served, table)
         return await self._aside(_reply, served, request, tables, notes)
@@ -171,8 +173,9 @@ class Service:
         self, request: ClassifyRequest, classifier: Classifier, parts: list[Rows]
     ) -> list[Batch]:
         chosen = self._chosen_rows(request, sum(len(part.table) for part in parts))
-        if request.row:
-            parts[:] = [Rows.concatenate(parts)[chosen]]
+        if request.row:  # every row is judged, since its neighbours have a say
+            batch = classifier.prepare(Rows.concatenate(parts))
+            return [replace(batch, only_explained=chosen.start)]
         return [classifier.prepare(parts.pop(0)) for _ in range(len(parts))]
 
     def _chosen_rows(self, request: ClassifyRequest, count: int) -> slice:

@@ -29,6 +29,7 @@ class Batch:
     reason_of: np.ndarray  # 0 for the rows in `inputs`
     one_way: np.ndarray | None = None  # the rows of which only one direction was captured
     usable: pa.Table | None = None  # the rows in `inputs`
+    only_explained: int | None = None  # one row, if the others are there only as its neighbours
 
 
 class Classifier:
@@ -106,10 +107,20 @@ class Classifier:
         if self._state.reads_strangeness:
             columns["strangeness"] = to_arrow(spread(prediction.strangeness, 0), labels >= 0)
         if self._explain:
-            for name, lines in model.explain(batch.inputs, prediction).items():
-                columns[name] = pick(["", *lines], spread(np.arange(1, len(lines) + 1), 0))
+            columns |= self._explanations(batch, prediction)
         columns = incidents.overruled(model, batch.columns | columns)
         return self._state.push(pa.table(list(columns.values()), list(columns)))
+
+    def _explanations(self, batch: Batch, prediction: Prediction) -> dict[str, pa.Array]:
+        inputs, rows = batch.inputs, np.flatnonzero(batch.reason_of == 0)
+        if batch.only_explained is not None and batch.usable is not None:
+            own = np.flatnonzero(rows == batch.only_explained)
+            inputs = self._model.inputs(batch.usable.take(to_arrow(own)))
+            rows, prediction = rows[own], prediction[own]
+        places = np.zeros(len(batch.reason_of), int)
+        places[rows] = np.arange(1, len(rows) + 1)
+        explained = self._model.explain(inputs, prediction)
+        return {name: pick(["", *lines], places) for name, lines in explained.items()}
 
     def close(self) -> list[pa.Table]:
         """The rows that were held back, once the stream has ended."""

@@ -25,6 +25,7 @@ import flowsift
 from flowsift.client import ARROW, ServerError
 from flowsift.errors import InputError
 from helpers import QUICK_ELM, SAMPLE, answers, command, family, run, wait_for
+from sequences import sequences
 
 CAPTURE, CSV, JSON = "application/vnd.tcpdump.pcap", "text/csv", "application/json"
 UNSEEN = gzip.decompress((SAMPLE / "unseen.pcap.gz").read_bytes())
@@ -96,6 +97,27 @@ def test_attacks_needs_no_model_and_gives_the_command_s_rows(serve):
         assert send(content=TABLE, headers={"Content-Type": CSV}).status_code == 415
         assert send(content=UNSEEN, params={"row": 1}).status_code == 400
         assert bare.http.get("/v1/attacks").status_code == 405
+
+
+def test_a_session_model_takes_packet_sequences(server, apps, tmp_path):
+    table = sequences(0, captures=1)
+    table.to_parquet(tmp_path / "t.parquet")
+    table.to_csv(tmp_path / "t.csv", index=False)
+    columns = ["label", "confidence", "unknown"]
+    expected = flowsift.classify(apps["model"], table)[columns]
+    with flowsift.Client(server.url) as client:
+        for source in (table, tmp_path / "t.parquet", tmp_path / "t.csv"):
+            assert client.classify("apps", source)[columns].equals(expected)
+
+
+def test_one_row_is_explained_among_its_neighbours(server):
+    def rows(**parameters):
+        path, parameters = "/v1/models/apps/classify", parameters | {"explain": True}
+        return server.http.post(path, content=UNSEEN, params=parameters).json()["rows"]
+
+    every = rows()
+    for place in (0, len(every) // 2, len(every) - 1):
+        assert rows(row=place + 1) == [every[place]]
 
 
 def test_json_takes_what_tables_hold(server):
