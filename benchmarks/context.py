@@ -100,7 +100,7 @@ def ablation():
 
 
 def peers():
-    """XGBoost's depth and rounds are chosen on the validation captures. Run `accuracy` first."""
+    """XGBoost's depth is chosen on validation rows, which it then learns. Run `accuracy` first."""
     import xgboost
 
     def features(table):
@@ -109,26 +109,19 @@ def peers():
     split = june_and_july()
     rows, held, labels = features(split.train.table), split.is_validation, split.train.labels
 
-    def trained(depth):
-        trees = xgboost.XGBClassifier(
-            n_estimators=150,
-            max_depth=depth,
-            early_stopping_rounds=20,
-            eval_metric="merror",
-            n_jobs=threads(),
-        )
-        file = SCRATCH / f"june-xgboost-{depth}.ubj"  # kept, since it takes minutes
+    def trained(name, used, **settings):
+        trees = xgboost.XGBClassifier(n_estimators=150, n_jobs=threads(), **settings)
+        file = SCRATCH / f"june-xgboost-{name}.ubj"  # kept, since it takes minutes
         if not file.exists():
-            checks = [(rows[held], labels[held])]
-            trees.fit(rows[~held], labels[~held], eval_set=checks, verbose=False).save_model(file)
+            trees.fit(rows[used], labels[used]).save_model(file)
         trees.load_model(file)
         return trees
 
-    best, test = min(map(trained, (6, 8)), key=lambda trees: trees.best_score), split.test
+    tried = {depth: trained(depth, ~held, max_depth=depth) for depth in (6, 8)}
+    depth = max(tried, key=lambda depth: tried[depth].score(rows[held], labels[held]))
+    best, test = trained("all", slice(None), max_depth=depth), split.test
     right = best.predict(features(test.table)) == test.labels
-    report(
-        f"XGBoost, {best.best_iteration + 1} rounds of depth {best.max_depth}", 100 * right.mean()
-    )
+    report(f"XGBoost, 150 rounds of depth {depth}", 100 * right.mean())
     theirs = fastest(lambda: best.predict_proba(features(test.table)), 2)
     ours = fastest(partial(classify_table, load_model(Location.of(MODEL)), test.table))
     report("µs a row: ours and XGBoost's", np.round(np.array([ours, theirs]) * 1e6 / len(test), 1))

@@ -7,6 +7,7 @@ import pyarrow as pa
 from flowsift.capture.containers import is_capture
 from flowsift.capture.packets import Onlooker, PacketCounts
 from flowsift.client import ARROW
+from flowsift.data.flows.logs import is_log
 from flowsift.data.readers.captures import read_capture
 from flowsift.data.readers.files import read_frame
 from flowsift.data.readers.sequences import read_sequences
@@ -45,7 +46,7 @@ class UnsupportedTypeError(InputError):
 
 def accepted_types(model: Model | None) -> list[str]:
     if model is None:
-        return [CAPTURE]
+        return [CAPTURE, CSV]
     return [CAPTURE, CSV, *[JSON] * (model.schema.kind == "flows"), PARQUET, ARROW]
 
 
@@ -81,6 +82,8 @@ def type_of(body: bytes, model: Model) -> str:
         return CAPTURE
     if body.startswith(_ARROW_MAGIC):
         return ARROW
+    if is_log(body) and b'"rows"' not in body[:64]:
+        return CSV  # which stands for any text that `read_table` knows
     return JSON if JSON in accepted_types(model) and body[:64].lstrip().startswith(b"{") else CSV
 
 

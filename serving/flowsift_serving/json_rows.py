@@ -14,7 +14,8 @@ from flowsift.compute.arrow import repeated, texts, to_arrow
 from flowsift.data.flows.cells import parse_numbers, whole_number
 from flowsift.data.flows.columns import lay_out
 from flowsift.data.flows.dialects import IDENTIFIERS, Dialect, dialect_named
-from flowsift.data.flows.features import check_columns, own_columns
+from flowsift.data.flows.features import check_columns, needed_columns, own_columns
+from flowsift.data.readers.tables import read_arrow
 from flowsift.data.rows import Rows
 from flowsift.data.schemas import NUMERIC_IDENTIFIERS
 from flowsift.data.targets.replay import MEASURES
@@ -46,6 +47,7 @@ class RowReader:
 
     def __init__(self, model: FlowModel) -> None:
         self._model, self._own = model, own_columns(model.schema.columns)
+        self._has_categories = needed_columns(self._own) != self._own
         self._has_incidents = bool(model.benign)
         self._layout, self._keys = lru_cache(32)(self._lay_out), lru_cache(32)(self._feature_keys)
 
@@ -68,6 +70,8 @@ class RowReader:
 
     def as_table(self, name: str, rows: list[Row]) -> Rows | None:
         """The rows as a table's, if enough have addresses and times to judge together."""
+        if rows and self._has_categories:
+            return self._as_log(name, rows)
         if len(rows) < _FEWEST_IN_CONTEXT:
             return None
         dialect, key_of = self._dialect(name, rows), self._layout(name, tuple(rows[0]))[1]
@@ -87,6 +91,17 @@ class RowReader:
             "dropped": repeated("", len(rows)),
         }
         return Rows(pa.table(columns), dialect)
+
+    def _as_log(self, name: str, rows: list[Row]) -> Rows:
+        """Its states and flags are text, and a row may leave out what it lacks."""
+        keys = dict.fromkeys(key for row in rows for key in row)
+        if len(keys) > _MOST_KEYS or len(keys) * len(rows) > 16 * sum(map(len, rows)):
+            raise LimitError(f"{name}: the rows have too many different columns")
+        try:
+            table = pa.table({key: pa.array([row.get(key) for row in rows]) for key in keys})
+        except (pa.ArrowException, OverflowError, UnicodeError) as error:
+            raise InputError(f"{name}: the rows do not agree on a column: {error}") from None
+        return next(read_arrow(name, table, self._model.config.data, self._model.schema.dialect))
 
     def _dialect(self, name: str, rows: list[Row]) -> Dialect:
         if len(rows[0]) > _MOST_KEYS:

@@ -15,11 +15,12 @@ import pyarrow as pa
 from flowsift.capture.packets import PacketCounts
 from flowsift.client import ARROW, ServedModel
 from flowsift.compute.threads import threads
-from flowsift.data.flows.features import own_columns
+from flowsift.data.flows.features import needed_columns
+from flowsift.data.readers.tables import PARQUET_MAGIC
 from flowsift.data.rows import Rows
 from flowsift.errors import InputError
 from flowsift.floods.detector import shipped
-from flowsift.floods.finder import find_incidents
+from flowsift.floods.inputs import incidents_in
 from flowsift.floods.rows import incident_table
 from flowsift.inference.classifier import Batch, Classifier
 from flowsift.inference.incidents import in_context
@@ -102,8 +103,10 @@ class Service:
     async def find_attacks(self, file: str, body: bytes, reply_kind: str) -> bytes:
         def work() -> bytes:
             source = Input.plain(file, bodies.decompressed(file, body, self._limits))
+            if source.head().startswith(PARQUET_MAGIC):  # whose size in memory no limit bounds here
+                raise InputError(f"{file}: send a capture, or a table as text")
             tally, found = PacketCounts(), []
-            for incident in find_incidents([source], tally, shipped()):
+            for incident in incidents_in([source], tally, shipped()):
                 found.append(incident)
                 bodies.check_rows(file, len(found), self._limits.rows)
             table = incident_table(found)
@@ -225,7 +228,7 @@ def describe(served: ModelVersion) -> ServedModel:
         classes=model.classes,
         benign=model.benign,
         inputs=bodies.accepted_types(model),
-        columns=[dialect.spelling(name) for name in own_columns(model.schema.columns)]
+        columns=[dialect.spelling(name) for name in needed_columns(model.schema.columns)]
         if dialect
         else [],
     )

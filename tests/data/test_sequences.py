@@ -65,3 +65,58 @@ def test_a_prepared_data_set_keeps_the_sequences_and_their_captures(tmp_path):
     direct, stored = (flowsift.read(tmp_path / name) for name in ("t.parquet", "set"))
     columns = ["label", "capture", "first_seen", "sizes", "gaps"]
     assert direct[columns].to_json() == stored[columns].to_json()
+
+
+def _ipfixprobe():
+    def barred(values):
+        return f"[{'|'.join(map(str, values))}]"
+
+    starts, waits = pd.to_datetime(TABLE["start"], unit="s"), map(np.cumsum, TABLE["gaps"])
+    times = [start + pd.to_timedelta(own, "s") for start, own in zip(starts, waits, strict=True)]
+    return {
+        "time TIME_FIRST": starts.dt.strftime("%FT%T.%f"),
+        "int8* PPI_PKT_DIRECTIONS": list(map(barred, each("sizes", np.sign))),
+        "uint16* PPI_PKT_LENGTHS": list(map(barred, UNSIGNED["sizes"])),
+        "time* PPI_PKT_TIMES": [barred(own.round("us").strftime("%FT%T.%f")) for own in times],
+        "label": TABLE["label"],
+    }
+
+
+MILLIS = each("gaps", lambda gap: gap * 1e3)
+SIGNS = each("sizes", lambda size: 1 if size > 0 else -1)
+EXPORTED = {
+    "ipfixprobe": _ipfixprobe(),
+    "DataZoo": {
+        "TIME_FIRST": TABLE["start"],
+        "PPI": [
+            str([*lists, [0] * 4]) for lists in zip(MILLIS, SIGNS, UNSIGNED["sizes"], strict=True)
+        ],
+        "APP": TABLE["label"],
+        "CATEGORY": "one",
+    },
+    "NFStream": {
+        "bidirectional_first_seen_ms": TABLE["start"] * 1000,
+        "protocol": 6,
+        "splt_direction": [[0, *own, -1] for own in each("sizes", lambda size: int(size < 0))],
+        "splt_ps": [[0, *own, -1] for own in UNSIGNED["sizes"]],
+        "splt_piat_ms": [[0, *own, -1] for own in MILLIS],
+        "label": TABLE["label"],
+    },
+}
+
+
+@pytest.mark.parametrize("suffix", [".parquet", ".csv"])
+@pytest.mark.parametrize("exporter", EXPORTED)
+def test_each_exporter_gives_the_same_sessions(tmp_path, exporter, suffix):
+    ours, theirs = (
+        read(TABLE, tmp_path / "t.csv"),
+        read(pd.DataFrame(EXPORTED[exporter]), tmp_path / f"x{suffix}"),
+    )
+    for one, other in zip(ours, theirs, strict=True):
+        np.testing.assert_allclose(one, other, rtol=1e-6)
+
+
+def test_nfstream_s_sizes_with_headers_are_refused(tmp_path):
+    framed = [[74, *(size + 66 for size in own), -1] for own in UNSIGNED["sizes"]]
+    with pytest.raises(InputError, match="accounting_mode=3"):
+        read(pd.DataFrame(EXPORTED["NFStream"] | {"splt_ps": framed}), tmp_path / "t.csv")

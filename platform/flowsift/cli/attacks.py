@@ -2,14 +2,17 @@ import sys
 from datetime import UTC, datetime
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from flowsift.cli import options, printing
 from flowsift.io.interrupts import ending_streams, until_interrupted
 
 
 def attacks(
-    captures: options.Captures,
+    captures: Annotated[
+        list[str],
+        Argument(metavar="INPUT...", help="Captures, flow logs, folders, or - for standard input."),
+    ],
     output: options.File = None,
     quiet: Annotated[
         list[str] | None,
@@ -18,13 +21,14 @@ def attacks(
             help="Fit the detector to this capture of your network without an attack. Repeatable.",
         ),
     ] = None,
+    sampling: Annotated[int, Option(metavar="N", help="The input holds one packet in N.")] = 1,
     as_json: options.Json = False,
 ) -> None:
     """Find floods, with no model. Each comes with rules that match it; none is applied."""
     with ending_streams(captures):
         from flowsift.workflows.attacks import stream_attacks
 
-        stream = stream_attacks(captures, quiet)
+        stream = stream_attacks(captures, quiet, sampling)
         if output is None and not as_json and sys.stdout.isatty():  # the account says it all
             rows = sum(map(len, until_interrupted(stream.tables)))
             printing.show({"rows": rows} | stream.summary(), False, _describe)

@@ -34,6 +34,7 @@ def describe(result: printing.Result) -> list[str]:
         *result["retest"],
         *printing.counts("Rows", result["rows"]),
         f"Split: {result['split']}",
+        *[f"Columns: {', '.join(result['columns'])}"] * bool(result["columns"]),
         *printing.counts("Dropped", result["dropped"]),
         *(f"Audit: {finding}" for finding in result["audit"]),
         (

@@ -113,7 +113,7 @@ class FlowSchema(Schema):
         present = set(table.column_names)
         return {
             name: _whole_numbers(table[name]) if name in NUMERIC_IDENTIFIERS else table[name]
-            for name in ("file", "row", *IDENTIFIERS)
+            for name in ("file", "row", *IDENTIFIERS, "uid", "flow_id")
             if name in present
         }
 

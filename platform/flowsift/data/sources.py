@@ -14,6 +14,7 @@ from pyarrow import fs
 
 from flowsift.capture.containers import is_capture
 from flowsift.capture.rotation import recordings
+from flowsift.data.flows.logs import is_log
 from flowsift.errors import InputError
 from flowsift.io.inputs import open_input
 from flowsift.io.interrupts import STDIN
@@ -24,7 +25,7 @@ Kind = Literal["capture", "table", "idx", "dataset"]
 Sources = PathLike | Sequence[PathLike]
 _COMPRESSED = r"(\.(gz|xz|bz2|zst|zstd))?$"
 _CAPTURE_NAME = re.compile(rf"(?i)\.(pcap|pcapng|cap|snoop){_COMPRESSED}")
-_TABLE_NAME = re.compile(rf"(?i)\.(csv|tsv|parquet|pq){_COMPRESSED}")
+_TABLE_NAME = re.compile(rf"(?i)\.(csv|tsv|parquet|pq|binetflow){_COMPRESSED}")
 _SHARD_NAME = re.compile(r"shards/[0-9a-f]{20}-\d+\.parquet")
 IDX_IMAGES = re.compile(r"-images-idx3-ubyte(\.gz)?$")
 IDX_LABELS = re.compile(r"-labels-idx1-ubyte(\.gz)?$")
@@ -111,6 +112,8 @@ def _kind(file: Location) -> Kind | None:
     with open_input(file) as source:
         if is_capture(source.head()) or _CAPTURE_NAME.search(file.base_name):
             return "capture"
+        if is_log(source.head()):
+            return "table"
     return "table" if _TABLE_NAME.search(file.base_name) else None
 
 

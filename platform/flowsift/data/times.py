@@ -51,6 +51,9 @@ def _seconds(cells: list[str], origin: str) -> np.ndarray:
         while _LAST_SECOND < numbers.median() < np.inf:
             numbers /= 1000
         return numbers.to_numpy(float)
+    written = written.str.replace(
+        r"^(\d{4})/(\d\d)/(\d\d) (?=[\d:.]+$)", r"\1-\2-\3 ", regex=True
+    )  # Argus
     is_iso, is_year_first = (
         written.str.match(start).mean() >= 0.5 for start in (r"\d{4}-", r"\d{4}\D")
     )

@@ -10,26 +10,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from flowsift.capture.packets import BATCH_PACKETS, Batch, Onlooker
-from flowsift.capture.record import TCP, UDP
-from flowsift.capture.targets import records as r
+from flowsift.capture.packets import Onlooker
 from flowsift.compute.arrow import factorize, pick, repeated, to_arrow, to_numpy
 from flowsift.data.rows import Rows
 from flowsift.data.sources import Kind
 from flowsift.data.targets.columns import with_target_columns
-from flowsift.data.targets.replay import Replay, blocks, flows_of, turned
+from flowsift.data.targets.replay import Replay, blocks, flows_of, has_measures
 from flowsift.floods.detector import shipped
 from flowsift.floods.finder import Finder
 from flowsift.floods.incident import Incident
-from flowsift.floods.rules import matching, within
+from flowsift.floods.tables import flows_in, incidents_among
 from flowsift.models.base import Model
 
 VECTOR, CONFIDENCE = "Incident vector", "Incident confidence"  # no table's column gets such a name
-_NEEDED = {"Total Fwd Packet", "Total Bwd packets", "SYN Flag Count", "Dst Port", "Protocol"}
 _REMEMBERED = 1024  # incidents that have ended, for their flows that have not
-_ROUNDING = 1000  # of a flow's times, in nanoseconds
 _FLOOD = re.compile("(?i)dos|flood")  # in a class's name
-_UNFRAGMENTED = 1200
 
 
 def in_context(
@@ -53,55 +48,23 @@ def _marked(read: Callable[[Onlooker], Iterable[Rows]], is_piped: bool) -> Itera
         for rows in batches:
             incidents = [*ended, *finder.so_far()]
             yield _mark(rows, flows_of(rows if incidents else rows[:0]), incidents)
-    elif set(first.table.column_names) >= _NEEDED:
+    elif has_measures(first):
         replay = Replay()
         for rows in blocks(batches, is_piped):
             flows = flows_of(rows)
-            yield _mark(rows, flows, _incidents_of(replay.packets(flows)[0]) if len(flows) else [])
+            yield _mark(rows, flows, incidents_among(flows, replay, shipped()))
     else:
         yield from batches
 
 
-def _incidents_of(packets: np.ndarray) -> list[Incident]:
-    finder, found = Finder(shipped()), []
-    for start in range(0, len(packets), BATCH_PACKETS):
-        found += finder.push(Batch("", np.zeros(0, np.uint8), packets[start:][:BATCH_PACKETS]))
-    return found + finder.close()
-
-
 def _mark(rows: Rows, flows: np.ndarray, incidents: list[Incident]) -> Rows:
     number = np.zeros(len(rows.table), np.int32)
-    starts, ends = flows["time"] - _ROUNDING, flows["time"] + flows["duration"] + _ROUNDING
     for place, incident in enumerate(incidents, 1):
-        own = flows[(starts <= incident.end) & (ends >= incident.start)]
-        # A meter may take the target for the source of a connection that never came about.
-        for some in (own, turned(own[(own["protocol"] == TCP) & ~own["is_completed"]])):
-            some = some[within(some["dst"], incident.target)]
-            number[some["row"][_is_part_of(incident, some)]] = place
+        number[flows_in(incident, flows)["row"]] = place
     confidences = np.array([0, *(incident.confidence for incident in incidents)])
     vectors = pick(["", *(incident.vector for incident in incidents)], number)
     table = rows.table.append_column(VECTOR, vectors)
     return replace(rows, table=table.append_column(CONFIDENCE, to_arrow(confidences[number])))
-
-
-def _is_part_of(incident: Incident, flows: np.ndarray) -> np.ndarray:
-    """Its rules, as far as a flow shows what they ask of a packet."""
-    packets = np.zeros(len(flows), r.SEEN)
-    for name in ("src", "src_port", "dst_port", "protocol"):
-        packets[name] = flows[name]
-    size = flows["bytes"][:, 0] // np.maximum(flows["packets"][:, 0], 1)
-    packets["size"] = size.clip(0, 65_000) + (28 if incident.target.version == 4 else 48)
-    rules = [
-        replace(rule, flags=(), sizes=None)
-        if rule.protocol != UDP or not rule.sizes or rule.sizes[1] > _UNFRAGMENTED
-        else rule
-        for rule in incident.rules
-    ]
-    is_part = matching(rules, packets)
-    packets["kind"] = r.LATER_FRAGMENT * ((flows["dst_port"] == 0) | (size > _UNFRAGMENTED))
-    is_part |= matching([rule for rule in rules if rule.fragments], packets)
-    is_conversation = flows["is_completed"] & (flows["bytes"] > 0).any(axis=1)
-    return is_part if incident.has_connections else is_part & ~is_conversation
 
 
 def overruled(model: Model, columns: dict[str, pa.Array]) -> dict[str, pa.Array]:

@@ -4,7 +4,7 @@ import warnings
 
 from flowsift.config import METHODS
 from flowsift.data.flows.dialects import DIALECTS
-from flowsift.data.flows.features import own_columns
+from flowsift.data.flows.features import needed_columns
 from flowsift.io.storage import Location
 from flowsift.models.store import PackedModel
 from flowsift.tracking.store import import_mlflow
@@ -22,7 +22,7 @@ def save_pyfunc(packed: PackedModel, scratch: str) -> None:
         # Not `double`, for which MLflow refuses a column of whole numbers.
         inputs = [
             ColSpec(AnyType(), DIALECTS[described["dialect"]].spelling(name))
-            for name in own_columns(described["columns"])
+            for name in needed_columns(described["columns"])
         ]
     else:
         inputs = [ColSpec("binary", "capture")]

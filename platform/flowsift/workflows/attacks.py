@@ -1,6 +1,7 @@
-"""`attacks`: the floods in a capture."""
+"""`attacks`: the floods in a capture, a flow table or a log."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -8,8 +9,10 @@ import pyarrow as pa
 from flowsift.capture.packets import PacketCounts
 from flowsift.data.sources import SourceFile, Sources, describe, find_files
 from flowsift.errors import InputError
-from flowsift.floods.detector import shipped
-from flowsift.floods.finder import find_incidents, read_windows
+from flowsift.floods.detector import Judge, shipped
+from flowsift.floods.finder import read_windows
+from flowsift.floods.incident import Incident
+from flowsift.floods.inputs import incidents_in
 from flowsift.floods.rows import COLUMNS, incident_table
 from flowsift.io.inputs import Input, open_input
 from flowsift.io.storage import PathLike
@@ -23,17 +26,24 @@ _SUMMED_UP = 20  # incidents, the largest
 
 
 def attacks(
-    captures: Sources, output: PathLike | None = None, *, quiet: Sources | None = None
+    captures: Sources,
+    output: PathLike | None = None,
+    *,
+    quiet: Sources | None = None,
+    sampling: int = 1,
 ) -> "pd.DataFrame":
     """A row for each flood, with rules that match it. No rule is applied.
 
     `quiet` names captures of the same network without an attack, to which the detector is fitted.
+    `sampling` says that the input holds one packet in so many.
     """
-    return stream_attacks(captures, quiet).to_frame(output)
+    return stream_attacks(captures, quiet, sampling).to_frame(output)
 
 
-def stream_attacks(captures: Sources, quiet: Sources | None) -> RowStream:
-    files, quiet_files = _captures(captures), _captures(quiet) if quiet else []
+def stream_attacks(captures: Sources, quiet: Sources | None, sampling: int = 1) -> RowStream:
+    if sampling < 1:
+        raise InputError(f"sampling is one packet in so many, and cannot be {sampling}")
+    files, quiet_files = find_files(captures), _captures(quiet) if quiet else []
     detector, tally, largest = shipped(), PacketCounts(), list[dict[str, Any]]()
     if quiet:
         read = PacketCounts()
@@ -46,10 +56,8 @@ def stream_attacks(captures: Sources, quiet: Sources | None) -> RowStream:
     def tables() -> Iterator[pa.Table]:
         yield incident_table([])  # so that the columns have their types without any incident
         for file in files:
-            for incident in find_incidents(
-                _opened(file), tally, detector, read_ahead=bool(file.kind)
-            ):
-                yield (table := incident_table([incident]))
+            for incident in _found_in(file, tally, detector):
+                yield (table := incident_table([_scaled(incident, sampling)]))
                 largest.extend(records(table))
                 largest.sort(key=lambda row: -row["packets"])
                 del largest[_SUMMED_UP:]
@@ -62,6 +70,17 @@ def stream_attacks(captures: Sources, quiet: Sources | None) -> RowStream:
         }
 
     return RowStream(tables(), COLUMNS, summary, [*files, *quiet_files])
+
+
+def _found_in(file: SourceFile, tally: PacketCounts, judge: Judge) -> Iterator[Incident]:
+    if file.kind not in ("capture", "table", None):
+        raise InputError(f"{file.location}: not a capture, a flow table or a log")
+    return incidents_in(_opened(file), tally, judge, read_ahead=bool(file.kind))
+
+
+def _scaled(incident: Incident, sampling: int) -> Incident:
+    names = "packets", "bytes", "peak_pps", "peak_bps"
+    return replace(incident, **{name: getattr(incident, name) * sampling for name in names})
 
 
 def _captures(sources: Sources) -> list[SourceFile]:

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from flowsift.compute.arrow import pick
+from flowsift.compute.arrow import pick, to_arrow
 from flowsift.compute.threads import threads
 from flowsift.config import Config, ConfigSource, Overrides, load_config
 from flowsift.data.dataset import id_prefixes
+from flowsift.data.flows.categories import category_values
 from flowsift.data.sources import SourceFile, Sources, describe, find_labelled_files
 from flowsift.data.store import StoredFile, discard, publish, store_file
 from flowsift.errors import InputError
@@ -70,6 +71,8 @@ def read(
         sources, load_config(config, settings, method=method), None, settings, "read"
     ).rows
     table = data.table.drop_columns(["label", "dropped", "from_capture", "row_id"])
+    for name, values in category_values(table, data.schema.columns).items():
+        table = table.append_column(name, to_arrow(values))
     table = table.select(["file", *data.schema.columns]) if data.schema.columns else table
     return table.append_column("label", pick(data.classes, data.labels)).to_pandas()
 

@@ -191,6 +191,7 @@ def _describe(job: Job, model: Model, peer: Scored | None, audit: Audit | None) 
         "validation": record["validation"],
         "method": model.config.method,
         "classes": model.classes,
+        "columns": list(model.schema.columns),
         "rows": {
             "train": int((~held).sum()),
             "validation": int(held.sum()),

@@ -22,8 +22,8 @@ threading.Thread(target=watch, daemon=True).start()
 quick = ["elm.polish_steps=50", "elm.swarm.iterations=60", "elm.selection.keep=1"]
 flowsift.train(sys.argv[1], sys.argv[2] + "/fallback", settings=quick, test="none")
 # From here on the driver takes the logical GPUs for real ones.
-import flowsift.execution.swarm, flowsift.execution.train
-flowsift.execution.swarm.worker_gpu_fault = lambda gpus: None
+import flowsift.execution.tasks, flowsift.execution.train
+flowsift.execution.tasks.worker_gpu_fault = lambda gpus: None
 flowsift.execution.train.backend_for = lambda gpus: "gloo"
 flowsift.train(sys.argv[1], sys.argv[2] + "/swarm", settings=quick, test="none")
 print("swarm", max(used))

@@ -25,6 +25,7 @@ import flowsift
 from flowsift.client import ARROW, ServerError
 from flowsift.errors import InputError
 from helpers import QUICK_ELM, SAMPLE, answers, command, family, run, wait_for
+from logs import FLOOD, ORDINARY, zeek, zeek_json
 from sequences import sequences
 
 CAPTURE, CSV, JSON = "application/vnd.tcpdump.pcap", "text/csv", "application/json"
@@ -93,8 +94,9 @@ def test_attacks_needs_no_model_and_gives_the_command_s_rows(serve):
         assert reply["rows"] == expected.assign(file="request").to_dict("records") != []
         header = send(content=UNSEEN, headers={"Accept": CSV}).text
         assert header == ",".join(expected.columns) + "\n"
-        assert send(content=TABLE).json()["error"].startswith("request: not a capture")
-        assert send(content=TABLE, headers={"Content-Type": CSV}).status_code == 415
+        assert send(content=zeek(FLOOD).encode()).json()["rows"][0]["vector"] == "syn-flood"
+        assert send(content=b"\0").json()["error"].startswith("request: not a capture")
+        assert send(content=TABLE, headers={"Content-Type": JSON}).status_code == 415
         assert send(content=UNSEEN, params={"row": 1}).status_code == 400
         assert bare.http.get("/v1/attacks").status_code == 405
 
@@ -118,6 +120,18 @@ def test_one_row_is_explained_among_its_neighbours(server):
     every = rows()
     for place in (0, len(every) // 2, len(every) - 1):
         assert rows(row=place + 1) == [every[place]]
+
+
+def test_a_model_of_a_log_gives_one_answer_through_every_interface(serve, tmp_path):
+    (log := tmp_path / "conn.log").write_text(zeek(ORDINARY + FLOOD[:200]))
+    trained = flowsift.train(log, tmp_path / "log", settings=[*QUICK_ELM, "cluster.workers=1"])
+    assert trained["accuracy"] > 0.95 and "conn_state=s0" in trained["columns"]
+    expected = flowsift.classify(trained["model"], log)[["uid", "label"]].to_dict("records")
+    lines = zeek_json(ORDINARY + FLOOD[:200])
+    with serve(trained["model"]) as served:
+        for body in (log.read_text(), lines, f'{{"rows": [{",".join(lines.splitlines())}]}}'):
+            rows = served.http.post("/v1/models/log/classify", content=body).json()["rows"]
+            assert [{"uid": row["uid"], "label": row["label"]} for row in rows] == expected
 
 
 def test_json_takes_what_tables_hold(server):
@@ -153,7 +167,8 @@ BAD = {
     "unknown model": ("nope", b"{}", JSON, 404, "no model"),
     "no capture": ("apps", b"some text", CAPTURE, 400, "not a capture"),
     "empty": ("apps", b"", CAPTURE, 400, "empty"),
-    "table for sessions": ("apps", TABLE, CSV, 415, "takes application/vnd.tcpdump.pcap"),
+    "table for sessions": ("apps", TABLE, CSV, 400, "this is a flow table"),
+    "json for sessions": ("apps", b"{}", JSON, 415, "takes application/vnd.tcpdump.pcap"),
     "broken json": ("ddos", b"{", JSON, 400, "not valid JSON"),
     "deep json": ("ddos", b"[" * 100_000, JSON, 400, "not valid JSON"),
     "a path": ("ddos", b'{"rows": "/etc/hostname"}', JSON, 400, "expected"),

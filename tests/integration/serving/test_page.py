@@ -62,7 +62,7 @@ def test_a_table_and_a_refusal(page, server):
     page.click("#labels >> text=port-scan")
     assert set(column(page, "label")) == {"port-scan"}
     page.select_option("#model", "apps")
-    expect(page.locator("#status.error")).to_contain_text("flows.csv.xz: not a capture")
+    expect(page.locator("#status.error")).to_contain_text("flows.csv.xz: this is a flow table")
 
 
 def test_names_stay_text(page, server):

@@ -15,6 +15,7 @@ from flowsift.data.flows.dialects import (
     recognise,
     squash,
 )
+from flowsift.data.flows.logs import log_format
 from flowsift.errors import InputError, suggestion
 
 # In order of preference. Those not chosen are derived from the label, and left out.
@@ -71,10 +72,11 @@ def name_for(column: str) -> str:
 
 def is_identifying(name: str) -> bool:
     """Whether a column holds an id, address, port or time, or was made from the label."""
+    identifying = _IDENTIFYING_WORDS.intersection(_words(name))
     return (
         name in IDENTIFIERS
         or squash(name) in _IDENTIFYING_NAMES
-        or not _IDENTIFYING_WORDS.isdisjoint(_words(name))
+        or bool(identifying - ({"ip"} if is_measurement(name) else set()))  # as in orig_ip_bytes
         or _FROM_LABEL.search(squash(name)) is not None
     )
 
@@ -105,6 +107,8 @@ def lay_out(
     known = {name for name in HEADINGS.values() if name not in IDENTIFIERS}.intersection(names)
     numbers = [name for name, number in zip(names, is_numeric, strict=True) if number and name]
     others = [name for name in numbers if name not in known and not is_identifying(name)]
+    if log := log_format(names):  # some of its short names are identifiers
+        others = [name for name in others if not log.identifies(name)]
     numeric = [name for name in names if name in known or name in others]
     return Layout(tuple(header), names, numeric, is_cic=len(known) > len(others))
 

@@ -4,6 +4,7 @@ import csv
 import io
 import itertools
 import re
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -14,6 +15,9 @@ from flowsift.io.inputs import DECOMPRESSION_ERRORS, Input
 BLOCK_CHARACTERS = 4 << 20  # also the limit on one line
 _DELIMITERS = ",;\t|"
 _SEARCHED_LINES = 30
+_BARRED_LIST = re.compile(r"\[[\d|:.T-]+\]")  # as ipfixprobe writes them
+_NFCAPD_MAGIC = b"\x0c\xa5"
+_NFDUMP_SUMMARY = "Summary\nflows,bytes,packets,"  # below its rows
 
 
 @dataclass
@@ -23,6 +27,7 @@ class Delimited:
     delimiter: str
     blocks: Iterator[str]  # whole lines, starting below the header
     line: int = 0  # the lines above the latest block
+    is_numeric: list[bool] | None = None  # of each column, if the file says
 
     def cells(self, block: str) -> Iterator[list[str]]:
         """The latest block's rows, without empty ones and repeats of the header."""
@@ -49,8 +54,15 @@ class Delimited:
 
 
 def read_delimited(source: Input) -> Delimited:
-    blocks = _blocks(source)
+    if source.head().startswith(_NFCAPD_MAGIC):
+        raise InputError(
+            f"{source.name}: this is nfcapd's binary format. Convert it with:"
+            f" nfdump -r {shlex.quote(source.name)} -o json > flows.json"
+        )
+    blocks = text_blocks(source)
     first = next(blocks, "")
+    if first.startswith(("#separator", "#fields")):
+        return _zeek(source.name, first, blocks)
     if "\0" in first[:4096]:
         raise InputError(f"{source.name}: not a capture, Parquet or UTF-8 text")
     lines = first.split("\n", _SEARCHED_LINES)
@@ -62,7 +74,11 @@ def read_delimited(source: Input) -> Delimited:
     try:
         parsed = {
             (number, delimiter): next(
-                csv.reader([lines[number]], delimiter=delimiter, skipinitialspace=True)
+                csv.reader(
+                    [_BARRED_LIST.sub("0", lines[number])],
+                    delimiter=delimiter,
+                    skipinitialspace=True,
+                )
             )
             for number in filled
             for delimiter in _DELIMITERS
@@ -94,10 +110,39 @@ def read_delimited(source: Input) -> Delimited:
 
     def below() -> Iterator[str]:
         for block in itertools.chain(["\n".join(lines[number + 1 :])], blocks):
-            yield block
+            yield block.partition(_NFDUMP_SUMMARY)[0]
             text.line += block.count("\n")
 
     text = Delimited(source.name, header, delimiter, below(), number + 1)
+    return text
+
+
+def _zeek(file: str, first: str, rest: Iterator[str]) -> Delimited:
+    """Lines that start with # describe the log. IoT-23 parts its labels by three spaces."""
+    described = {
+        key: re.split(r"\t| {3}", cells.rstrip())
+        for key, cells in reversed(re.findall(r"(?m)^#(fields|types)\t(.*)", first[:65536]))
+    }
+    header, types = described.get("fields", []), described.get("types", [])
+    if "conn_state" not in header:
+        raise InputError(f"{file}: of Zeek's logs, only conn.log holds flows")
+    has_spaces = re.search(r"(?m)^#fields.* {3}", first[:65536])
+
+    def blanked(line: re.Match[str]) -> str:
+        if line[0].startswith("\n#fields") and line[0].split()[1:] != header:
+            raise InputError(f"{file}: its columns change part way. Give each log its own file.")
+        return "\n"
+
+    def below() -> Iterator[str]:
+        for block in itertools.chain([first], rest):
+            block = re.sub(r"\n#.*", blanked, f"\n{block}")[1:] if "#" in block else block
+            yield block.replace("   ", "\t") if has_spaces else block
+            text.line += block.count("\n")
+
+    is_numeric = [kind in ("count", "int", "double", "interval") for kind in types]
+    text = Delimited(
+        file, header, "\t", below(), 0, is_numeric if len(types) == len(header) else None
+    )
     return text
 
 
@@ -115,7 +160,7 @@ def _is_word(cell: str) -> bool:
     return re.search(r"[^\W\deE]", cell) is not None
 
 
-def _blocks(source: Input) -> Iterator[str]:
+def text_blocks(source: Input) -> Iterator[str]:
     text, rest = io.TextIOWrapper(source.stream, "utf-8-sig", errors="replace"), ""
     try:
         while piece := text.read(BLOCK_CHARACTERS):

@@ -14,7 +14,9 @@ from flowsift.config import DataConfig
 from flowsift.data.flows.cells import whole_number
 from flowsift.data.flows.columns import find_label
 from flowsift.data.flows.dialects import squash
+from flowsift.data.flows.logs import is_json
 from flowsift.data.readers.delimited import read_delimited
+from flowsift.data.readers.exporters import SIZE_COLUMNS, key_of, plain_columns
 from flowsift.data.readers.payload_rows import payload_table
 from flowsift.data.readers.tables import PARQUET_MAGIC, as_text, open_parquet, parquet_batches
 from flowsift.data.rows import Rows
@@ -35,11 +37,18 @@ def holds_sequences(source: Input) -> bool:
     """Whether a Parquet or text table has lists of sizes. It is read from, so open it again."""
     if source.head().startswith(PARQUET_MAGIC):
         schema = open_parquet(source).schema_arrow
-        return any(squash(each.name) in _SIZES and pa.types.is_nested(each.type) for each in schema)
+        listed = (each for each in schema if not pa.types.is_primitive(each.type))  # or as text
+        return any(_has_sizes(each.name) for each in listed)
+    if is_json(source.head()):
+        return False
     text = read_delimited(source)
     first = next(text.cells(next(text.blocks)), [])
     cells = zip(text.header, first, strict=False)
-    return any(squash(name) in _SIZES and cell.startswith("[") for name, cell in cells)
+    return any(_has_sizes(name) and cell.startswith("[") for name, cell in cells)
+
+
+def _has_sizes(column: str) -> bool:
+    return key_of(column) in (*_SIZES, *SIZE_COLUMNS)
 
 
 def read_sequences(source: Input, config: DataConfig) -> Iterator[Rows]:
@@ -67,7 +76,7 @@ def _tables(source: Input) -> Iterator[pa.Table]:
 
 def sequence_rows(file: str, table: pa.Table, config: DataConfig, done: int = 0) -> Rows:
     """`done` is the count of the file's rows above these."""
-    given = {squash(name): table[name].combine_chunks() for name in table.column_names}
+    given = plain_columns(file, table)
     if given.keys().isdisjoint(_SIZES):
         raise InputError(
             f"{file}: this is a flow table, but sessions need a capture or lists of `sizes`"
@@ -87,7 +96,8 @@ def sequence_rows(file: str, table: pa.Table, config: DataConfig, done: int = 0)
     columns |= {"fwd_bytes": to_arrow(volumes[:, 0]), "bwd_bytes": to_arrow(volumes[:, 1])}
     columns |= {"sizes": to_arrow(sizes), "gaps": to_arrow(gaps)}
     columns["dropped"] = pick(["", NO_PAYLOAD], (sizes[:, 0] == 0).astype(np.int32))
-    if (label := find_label(file, table.column_names, config.label_column)) is not None:
+    named = config.label_column or ("APP" if {"ppi", "app"} <= given.keys() else None)  # DataZoo's
+    if (label := find_label(file, table.column_names, named)) is not None:
         columns["label"] = as_text(table.column(label))
     return Rows(pa.table(list(columns.values()), list(columns)))
 

@@ -24,7 +24,9 @@ from flowsift.data.flows.cells import (
 )
 from flowsift.data.flows.columns import Layout, lay_out
 from flowsift.data.flows.dialects import Dialect, dialect_named
+from flowsift.data.flows.logs import is_json, with_identifiers
 from flowsift.data.readers.delimited import Delimited, read_delimited
+from flowsift.data.readers.json_logs import read_json_log
 from flowsift.data.rows import Rows
 from flowsift.errors import InputError, LimitError
 from flowsift.io.inputs import DECOMPRESSION_ERRORS, Input
@@ -45,7 +47,9 @@ def read_table(
 
     A column of lists or objects keeps only its name, with Arrow's null type.
     """
-    read = _parquet_blocks if source.head().startswith(PARQUET_MAGIC) else _text_blocks
+    head = source.head()
+    read = _json_blocks if is_json(head) else _text_blocks
+    read = _parquet_blocks if head.startswith(PARQUET_MAGIC) else read
     return _in_schema(source.name, *read(source, config), config, expected)
 
 
@@ -82,7 +86,7 @@ def _in_schema(
             table[dialect.meaning(name)] = to_arrow(each) if isinstance(each, np.ndarray) else each
         table["dropped"] = pick(FAULTS, faults)
         done += len(faults)
-        yield Rows(pa.table(table), dialect)
+        yield Rows(pa.table(table) if layout.is_cic else with_identifiers(pa.table(table)), dialect)
     if not done:
         raise InputError(f"{file}: the table has no rows")
 
@@ -115,6 +119,14 @@ def _parquet_blocks(source: Input, config: DataConfig) -> tuple[Layout, Iterator
     layout = _typed_layout(source.name, file.schema_arrow, config)
     batches = parquet_batches(source.name, file, _PARQUET_ROWS)
     return layout, (_typed_block(source.name, batch, layout) for batch in batches)
+
+
+def _json_blocks(source: Input, config: DataConfig) -> tuple[Layout, Iterator[_Block]]:
+    tables = read_json_log(source, config.label_column)
+    first = next(tables)
+    layout = _typed_layout(source.name, first.schema, config)
+    every = itertools.chain([first], tables)
+    return layout, (_typed_block(source.name, table, layout) for table in every)
 
 
 def open_parquet(source: Input) -> Any:
@@ -193,7 +205,7 @@ def _text_blocks(source: Input, config: DataConfig) -> tuple[Layout, Iterator[_B
         is_numeric.append(
             2 * sum(bool(LOOKS_NUMERIC.fullmatch(cell)) for cell in cells) >= len(cells)
         )
-    layout = lay_out(source.name, text.header, is_numeric, config.label_column)
+    layout = lay_out(source.name, text.header, text.is_numeric or is_numeric, config.label_column)
     blocks = itertools.chain([first], text.blocks)
     return layout, (
         _clean_block(text, block, layout) or _untidy_block(text, block, layout) for block in blocks
@@ -219,7 +231,7 @@ def _clean_block(text: Delimited, block: str, layout: Layout) -> _Block | None:
             pyarrow.csv.ReadOptions(column_names=names),
             pyarrow.csv.ParseOptions(delimiter=text.delimiter, newlines_in_values='"' in block),
             pyarrow.csv.ConvertOptions(
-                column_types=types, include_columns=list(types), null_values=[""]
+                column_types=types, include_columns=list(types), null_values=["", "-"]
             ),
         )
     except pa.ArrowInvalid:

@@ -10,13 +10,16 @@ from flowsift.capture.endpoints import address_bytes
 from flowsift.capture.record import ACK, FIN, OTHER_PROTOCOL, PACKET, RST, SECOND, SYN, TCP, UDP
 from flowsift.compute.arrow import factorize, to_numpy
 from flowsift.data.flows.cells import whole_number
+from flowsift.data.flows.logs import log_format
 from flowsift.data.rows import Rows
+from flowsift.data.targets.log_measures import log_measures
 from flowsift.data.times import start_times
 from flowsift.errors import InputError
 
 BLOCK_ROWS = 1 << 17  # put in time order at once; a meter writes flows as they end
 _LEAD_IN, _LEAD_IN_PACKETS = 150 * SECOND, 1 << 17  # of a block, from the one before
 _ROUND_TRIP = SECOND // 50
+_MANY_SYNS, _MORE_SYNS = 16, 1 << 18  # in one flow; and at most, for all of a block
 _LATEST_S = 2**32
 
 # The columns that are read, beside the identifiers.
@@ -25,19 +28,26 @@ MEASURES = (
     *("Total Length of Fwd Packet", "Total Length of Bwd Packet"),
     *("SYN Flag Count", "ACK Flag Count", "RST Flag Count"),
 )
+_NEEDED = {"Total Fwd Packet", "Total Bwd packets", "SYN Flag Count", "Dst Port", "Protocol"}
 FLOW = np.dtype(
     [
         *((name, "i8") for name in ("row", "time", "duration")),
         *((name, "i8", 2) for name in ("src", "dst", "packets", "bytes")),  # forward, backward
         *((name, "u2") for name in ("src_port", "dst_port")),
         *((name, "u1") for name in ("protocol", "flags", "header")),  # of its first packet
-        *((name, "?") for name in ("is_completed", "is_reset")),
+        *((name, "?") for name in ("is_completed", "is_reset", "is_flagless")),
     ]
 )
 
 
 def has_endpoints(rows: Rows) -> bool:
     return rows.dialect is not None and {"Src IP", "Dst IP"} <= set(rows.table.column_names)
+
+
+def has_measures(rows: Rows) -> bool:
+    """Whether the rows count packets and flags, as CICFlowMeter or a log does."""
+    names = set(rows.table.column_names)
+    return names >= _NEEDED or log_format(names) is not None
 
 
 def blocks(batches: Iterable[Rows], is_piped: bool) -> Iterator[Rows]:
@@ -59,7 +69,12 @@ def flows_of(rows: Rows) -> np.ndarray:
     if not has_endpoints(rows) or not len(table):
         return flows[:0]
 
+    known = log_format(table.column_names)
+    of_log = log_measures(table, known) if known else {}
+
     def number(name: str, otherwise: int = 0) -> np.ndarray:
+        if name in of_log:
+            return of_log[name]
         if name not in table.column_names or table[name].type == pa.null():
             return np.full(len(table), otherwise)
         if table[name].type == pa.float32():
@@ -67,7 +82,10 @@ def flows_of(rows: Rows) -> np.ndarray:
         written, index = factorize(table[name])
         return np.array([whole_number(text) or 0 for text in written])[index]
 
-    seconds = _seconds(table)
+    # The two directions of a log's conversation may be rows of their own, and stay together.
+    ports = number("Src Port") + number("Dst Port")
+    places = to_numpy(table["row"])
+    seconds = _seconds(table, ports + places % 1000 / 1e6 if known else places)
     is_usable = (seconds >= 0) & (seconds < _LATEST_S)
     flows["row"] = np.arange(len(table))
     flows["time"] = np.rint(np.where(is_usable, seconds, 0) * 1e6).astype(np.int64) * 1000
@@ -83,11 +101,12 @@ def flows_of(rows: Rows) -> np.ndarray:
     syns, is_tcp = number("SYN Flag Count"), flows["protocol"] == TCP
     # The original meter shows the first packet's flags alone. The corrected one shows them all,
     # and takes the sender of a SYN-ACK for the destination.
-    is_original = bool(rows.dialect and rows.dialect.meter == "original")
+    is_original = bool(known or (rows.dialect and rows.dialect.meter == "original"))
     is_answer = number("ACK Flag Count") > 0 if is_original else sent == 0
     flows["flags"] = is_tcp * np.where(syns > 0, SYN | ACK * is_answer, ACK)
     flows["is_completed"] = is_tcp & (flows["packets"].max(axis=1) >= 3) & (syns < sent + received)
     flows["is_completed"] &= (syns < sent) | (sent == 0)
+    flows["is_flagless"] = is_tcp & (number("flagless") > 0)
     flows["is_reset"] = (number("RST Flag Count") > 0) & (syns < 2)
     is_bare = (number("Fwd Seg Size Min") == 20) & ~flows["is_completed"]
     flows["header"] = np.where(is_tcp, np.where(is_bare | (syns == 0), 20, 40), 8)
@@ -111,7 +130,7 @@ class Replay:
 
     def packets(self, flows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The packets, and for each the row that it opens, or -1."""
-        parts = [*_packets(flows), self._earlier]
+        parts = [*_packets(flows), _repeated_syns(flows), self._earlier]
         packets = np.concatenate([part.view(np.uint8) for part in parts]).view(PACKET)
         opens = np.pad(flows["row"], (0, len(packets) - len(flows)), constant_values=-1)
         order = np.argsort(packets["time"], kind="stable")
@@ -153,7 +172,19 @@ def _packets(flows: np.ndarray) -> Iterator[np.ndarray]:
         yield made
 
 
-def _seconds(table: pa.Table) -> np.ndarray:
+def _repeated_syns(flows: np.ndarray) -> np.ndarray:
+    """More of the packets of flows that hold many SYNs and nothing else, at their own pace."""
+    own = flows[
+        (flows["flags"] == SYN) & ~flows["is_completed"] & (flows["packets"][:, 0] > _MANY_SYNS)
+    ]
+    counts = np.minimum(own["packets"][:, 0] - 4, min(_MORE_SYNS // max(len(own), 1), 2048))
+    turns = np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts) + 1
+    more = np.repeat(own, counts)
+    more["time"] += more["duration"] // more["packets"][:, 0] * turns
+    return next(_packets(more))
+
+
+def _seconds(table: pa.Table, turns: np.ndarray) -> np.ndarray:
     seconds = np.full(len(table), np.nan)
     try:  # without pandas, which takes longer to import than a small file does to classify
         seconds = to_numpy(table["Timestamp"].cast(pa.timestamp("us")).cast(pa.int64())) / 1e6
@@ -164,7 +195,7 @@ def _seconds(table: pa.Table) -> np.ndarray:
     if len(known) > 1 and not (known % 60).any():
         return seconds * np.nan
     if not (known % 1).any():  # rows that share a second are spread over it
-        return seconds + to_numpy(table["row"]) * 0.6180339887 % 1
+        return seconds + turns * 0.6180339887 % 1
     return seconds
 
 
