@@ -12,6 +12,7 @@ SCRIPTS = (
     "attacks",
     "ensemble",
     "context",
+    "logs",
     "serving",
     "search",
     "device",

@@ -66,7 +66,7 @@ paths:
   /v1/attacks:
     post:
       description: >-
-        Finds the floods in a capture, with no model. It gives rules that match each, and applies
+        Finds the floods in a capture or log, with no model. It gives rules for each, and applies
         none. The body may be compressed, and Accept changes the reply's form, as for classify.
       parameters:
         - {name: file, in: query, schema: {type: string}, description: Text for the reply's file column. Nothing is opened.}
@@ -92,10 +92,10 @@ paths:
                     items:
                       type: object
                       required: [target, start, end, vector, packets, bytes, peak_pps, peak_bps, sources, filter, flowspec, nftables]
-        "400": {description: The body is not a sound capture., content: *error}
+        "400": {description: The body is not a sound capture or log., content: *error}
         "401": {description: The bearer token is missing or wrong., content: *error}
         "413": {description: The body is past the limit., content: *error}
-        "415": {description: The Content-Type is not a capture's., content: *error}
+        "415": {description: The Content-Type is neither a capture nor text., content: *error}
         "503": {description: The server is full. Try again after Retry-After., content: *error}
   /v1/models:
     get:
