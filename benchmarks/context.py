@@ -57,11 +57,13 @@ def accuracy():
 
 def small_files():
     """Processor time, as whole commands. Run `accuracy` first."""
-    seconds = []
-    for source in july_captures():
+
+    def spent(source):
         before = sum(os.times()[2:4])
-        whole_command(FLOWSIFT, "classify", MODEL, source, "-o", SCRATCH / "rows.csv", runs=3)
-        seconds.append((sum(os.times()[2:4]) - before) / 3)
+        whole_command(FLOWSIFT, "classify", MODEL, source, "-o", SCRATCH / "rows.csv")
+        return sum(os.times()[2:4]) - before
+
+    seconds = [min(spent(source) for _ in range(3)) for source in july_captures()]
     report(
         f"many files and one, {np.round(seconds, 1)} s; ratio", seconds[0] / seconds[1], at_most=1.5
     )

@@ -55,7 +55,8 @@ def scores():
 
 def reading():
     """Without the time that either takes to import."""
-    lines = lzma.open(DATA / "logs/ctu-008-conn.log.labeled.xz", "rt").readlines()
+    log = lzma.decompress((DATA / "logs/ctu-008-conn.log.labeled.xz").read_bytes())
+    lines = log.decode().splitlines(keepends=True)
     header, rows = ([each for each in lines if (each[0] == "#") == side] for side in (True, False))
     (file := SCRATCH / "conn.log").write_text("".join(header[:8] + rows * 180))
 

@@ -172,4 +172,19 @@ def argus(flows):
     return _csv(header, flows, cells)
 
 
-WRITERS = zeek, iot23, zeek_json, suricata, nfdump_csv, nfdump_json, nprobe, argus
+def argus_in_capitals(flows):
+    header, rows = argus(flows).split("\n", 1)
+    return f"{header.upper()}\n{rows}"
+
+
+WRITERS = (
+    zeek,
+    iot23,
+    zeek_json,
+    suricata,
+    nfdump_csv,
+    nfdump_json,
+    nprobe,
+    argus,
+    argus_in_capitals,
+)

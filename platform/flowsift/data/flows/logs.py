@@ -140,14 +140,17 @@ FORMATS = (
         unused="flow_(start|end)_|.*_(switched|snmp|as|vlan|mask)$|sampling_",
         duration_unit_s=1e-3,
     ),
-    LogFormat(
-        "Argus",
-        ("src_pkts", "tot_pkts"),
-        ("src_bytes", "tot_bytes"),
-        "dur",
-        ("state",),
-        {"Timestamp": ("start_time",)},
-        link_bytes=14,
+    *(
+        LogFormat(
+            "Argus",
+            (f"src{joint}pkts", f"tot{joint}pkts"),
+            (f"src{joint}bytes", f"tot{joint}bytes"),
+            "dur",
+            ("state",),
+            {"Timestamp": (f"start{joint}time",)},
+            link_bytes=14,
+        )
+        for joint in ("_", "")  # only their capitals part its words
     ),
 )
 

@@ -20,21 +20,21 @@ def _fields(kind: pa.DataType, names: str) -> list[tuple[str, pa.DataType]]:
 
 _ZEEK = [
     *_fields(_TEXT, "uid id.orig_h id.resp_h proto service conn_state history"),
-    *_fields(_WHOLE, "id.orig_p id.resp_p"),
+    *_fields(_NUMBER, "id.orig_p id.resp_p"),
     *_fields(_NUMBER, "duration orig_bytes resp_bytes missed_bytes"),
     *_fields(_NUMBER, "orig_pkts orig_ip_bytes resp_pkts resp_ip_bytes"),
 ]
 _COUNTS = "pkts_toserver pkts_toclient bytes_toserver bytes_toclient"
 _SURICATA = [
     *_fields(_TEXT, "event_type src_ip dest_ip proto app_proto"),
-    *_fields(_WHOLE, "src_port dest_port"),
+    *_fields(_NUMBER, "src_port dest_port"),
     ("flow_id", pa.uint64()),
     ("flow", pa.struct([*_fields(_NUMBER, _COUNTS), *_fields(_TEXT, "start end state reason")])),
     ("tcp", pa.struct(_fields(_TEXT, "tcp_flags_ts tcp_flags_tc state"))),
 ]
 _NFDUMP = [
     *_fields(_TEXT, "first last t_first t_last src4_addr dst4_addr src6_addr dst6_addr tcp_flags"),
-    *_fields(_WHOLE, "proto src_port dst_port"),
+    *_fields(_NUMBER, "proto src_port dst_port"),
     *_fields(_NUMBER, "in_packets in_bytes out_packets out_bytes src_tos dst_tos"),
 ]
 
