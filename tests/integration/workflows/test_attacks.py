@@ -42,9 +42,11 @@ def test_a_terminal_gets_the_account_alone_and_nothing_heavy_is_imported():
     assert "numba" in imported and not imported & {"torch", "pandas", "ray", "sklearn", "mlflow"}
 
 
-def test_a_table_is_refused():
-    done = run("attacks", SAMPLE / "flows.csv.xz")
-    assert done.returncode == 2 and "flows.csv.xz: not a capture" in done.stderr
+def test_a_table_shows_its_flood_unless_it_lacks_times(tmp_path):
+    assert flowsift.attacks(SAMPLE / "flows.csv.xz")["target"].unique().tolist() == ["127.0.0.1"]
+    pd.read_csv(SAMPLE / "flows.csv.xz").drop(columns="Timestamp").to_csv(tmp_path / "t.csv")
+    done = run("attacks", tmp_path / "t.csv")
+    assert done.returncode == 2 and "t.csv: to find floods, rows need" in done.stderr
 
 
 @needs_data
