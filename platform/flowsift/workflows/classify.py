@@ -55,19 +55,22 @@ def stream_labels(
     files = [] if hasattr(inputs, "columns") else find_files(inputs)
     loaded, tally = open_model_for("classify", model, settings, files), PacketCounts()
     config, dialect, summary = loaded.config, loaded.schema.dialect, Summary(loaded.benign)
-    if files:
-        batches: Iterator[Rows] = (
-            rows
-            for file in files
-            for read in [partial(read_file, file, config, dialect, tally)]
-            for rows in in_context(loaded, read, file.kind)
-        )
-        if config.reads == "sessions":
-            batches = read_session_files(files, config, tally)
-        batches = prefetched(batches) if all(file.kind for file in files) else batches
-    else:
+    batches: Iterator[Rows]
+    if not files:
         table = pa.Table.from_pandas(inputs, preserve_index=False)
         batches = in_context(loaded, lambda _: read_frame("DataFrame", table, config, dialect))
+    elif config.reads == "sessions":
+        batches = read_session_files(files, config, tally)
+    else:
+        batches = (
+            rows
+            for file in files
+            for rows in in_context(
+                loaded, partial(read_file, file, config, dialect, tally), file.kind
+            )
+        )
+    if files and all(file.kind for file in files):
+        batches = prefetched(batches)
     is_mixed = len(files) > 1 or any(file.kind == "dataset" for file in files)
     classifier = Classifier(loaded, explain=explain, carried=FlowSchema.volume_columns)
     tables = _summed_up(classifier.classify(until_interrupted(batches)), summary)

@@ -20,7 +20,6 @@ REFLECTORS = {
 
 RECENT_S, PAST_S = 2.0, 30.0  # a count fades over the first into the past, which fades too
 FEWEST_PACKETS = 40  # recent ones, below which a target is not judged
-PREFIX_BITS = {4: 24, 6: 48}
 
 (
     PACKETS, BYTES, FLOWS, SOURCES, NEW_SOURCES, ANSWERED, REFUSED, COMPLETED, ONGOING,

@@ -182,12 +182,11 @@ def with_identifiers(table: pa.Table) -> pa.Table:
             table = table.append_column(heading, table[name].cast(pa.string()))
     if "Protocol" not in names and (name := next((n for n in ("proto", "pr") if n in names), "")):
         written, index = factorize(table[name].cast(pa.string()))
-        words = [str(each).casefold() for each in written]
-        numbers = [str(_PROTOCOLS.get(word, word)) for word in words]
-        table = table.append_column("Protocol", pick(numbers, index))
-        if "man" in words:
+        protocols = [_protocol(str(each))[0] for each in written]
+        table = table.append_column("Protocol", pick(protocols, index))
+        if "man" in protocols:
             reasons, reason_of = factorize(table["dropped"])
-            reason_of = np.where(index == words.index("man"), len(reasons), reason_of)
+            reason_of = np.where(index == protocols.index("man"), len(reasons), reason_of)
             dropped = pick([*reasons, NOT_A_FLOW], reason_of)
             table = table.set_column(names.index("dropped"), "dropped", dropped)
     if known.name == "Suricata":  # its own name for its key

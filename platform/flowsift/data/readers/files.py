@@ -71,9 +71,9 @@ def kind_of_rows(file: SourceFile, config: Config) -> RowKind | None:
     """What the file gives. None for a stream, unless the method says."""
     if file.kind == "dataset":
         return StoredDataset.open(file.location).kind
-    if file.kind == "table":
+    if file.kind == "table" and config.reads != "flows":
         with open_input(file.location) as source:
-            return "sessions" if config.reads != "flows" and holds_sequences(source) else "flows"
+            return "sessions" if holds_sequences(source) else "flows"
     if file.kind == "idx":
         return "sessions"
     return config.reads or ("sessions" if file.kind else None)

@@ -45,10 +45,9 @@ def read_json_log(source: Input, label_column: str | None) -> Iterator[pa.Table]
     blocks = _records(source)
     first = next(blocks, "")
     fields, flatten = _recognised(source.name, first)
-    if label := re.search(
-        rf'(?i)"({re.escape(label_column or "label")})"\s*:\s*"(?!<none>)', first
-    ):
-        fields = [*fields, (label[1], _TEXT)] * (label[1] not in dict(fields)) or fields
+    label = re.search(rf'(?i)"({re.escape(label_column or "label")})"\s*:\s*"(?!<none>)', first)
+    if label and label[1] not in dict(fields):
+        fields = [*fields, (label[1], _TEXT)]
     options = pyarrow.json.ParseOptions(pa.schema(fields), True, "ignore")
     for block in itertools.chain([first], blocks):
         content = pa.py_buffer(block.encode())
@@ -95,16 +94,22 @@ def _recognised(file: str, text: str) -> tuple[list[tuple[str, pa.DataType]], _F
     raise InputError(f"{file}: this JSON is not Zeek's conn.log, Suricata's eve.json or nfdump's")
 
 
+def _seconds_between(
+    first: pa.ChunkedArray, last: pa.ChunkedArray, zone: str | None
+) -> pa.ChunkedArray:
+    start, end = (each.cast(pa.timestamp("us", zone)).cast(_WHOLE) for each in (first, last))
+    return pc.divide(pc.subtract(end, start), 1e6)
+
+
 def _suricata(table: pa.Table) -> dict[str, pa.ChunkedArray]:
     """`timestamp` is when the record was written, which may be hours after the flow."""
-    flat, moment = table.flatten(), pa.timestamp("us", "UTC")
-    start, end = (flat[f"flow.{name}"].cast(moment).cast(_WHOLE) for name in ("start", "end"))
+    flat = table.flatten()
     return {
         **{name: flat[name] for name in ("flow_id", "src_ip", "src_port", "proto", "app_proto")},
         "dst_ip": flat["dest_ip"],
         "dst_port": flat["dest_port"],
         "start": flat["flow.start"],
-        "duration": pc.divide(pc.subtract(end, start), 1e6),
+        "duration": _seconds_between(flat["flow.start"], flat["flow.end"], "UTC"),
         **{name: flat[f"flow.{name}"] for name in _COUNTS.split()},
         **{
             name.replace(".", "_"): flat[name]
@@ -121,11 +126,10 @@ def _nfdump(table: pa.Table) -> dict[str, pa.ChunkedArray]:
         return pc.coalesce(*(table[name] for name in names))
 
     first, last = either("first", "t_first"), either("last", "t_last")
-    start, end = (each.cast(pa.timestamp("us")).cast(_WHOLE) for each in (first, last))
     counts = {"ipkt": "in_packets", "ibyt": "in_bytes", "opkt": "out_packets", "obyt": "out_bytes"}
     return {
         "ts": first,
-        "td": pc.divide(pc.subtract(end, start), 1e6),
+        "td": _seconds_between(first, last, None),
         "sa": either("src4_addr", "src6_addr"),
         "da": either("dst4_addr", "dst6_addr"),
         "sp": table["src_port"],

@@ -42,15 +42,6 @@ class Sessions:
         """The rows not `kept` have a length of 0."""
         return replace(self, length=self.length * kept)
 
-    def without_names(self) -> "Sessions":
-        """As `mask.server_name` would leave them, `heads` apart."""
-        payload, ends = self.payload.copy(), Ends.named(self.names)
-        masks = spans.NAME | spans.FORMAT_4
-        mask_sessions(
-            payload, self.length, _no_heads(len(self)), self.sizes, self.protocol, ends, masks
-        )
-        return replace(self, payload=payload, names=np.zeros_like(self.names))
-
     @classmethod
     def concatenate(cls, parts: Sequence["Sessions"]) -> "Sessions":
         views = zip(*(part.arrays().values() for part in parts), strict=True)
